@@ -1,0 +1,26 @@
+# Each target installs what it lacks.
+export PATH := $(PATH):$(HOME)/.cargo/bin
+
+.PHONY: run test image bench generate
+
+run:
+	@scripts/install.sh build
+	cargo build --locked --release --package podpmu-agent
+	@scripts/demo.sh
+
+# TIERS="lint unit" runs only those; scripts/test.sh lists them.
+test:
+	@scripts/test.sh $(TIERS)
+
+image:
+	@scripts/install.sh build image
+	cargo build --locked --release --package podpmu-agent --package podpmu-operator
+	@image/pack.sh "$${CARGO_TARGET_DIR:-target}/release" target/image/podpmu.tar
+
+bench:
+	@scripts/bench.sh $(ARGS)
+
+generate:
+	@scripts/install.sh build
+	cargo run --locked --quiet --package podpmu-crds --example generate > crds/podpmu.io.yaml
+	cp crds/podpmu.io.yaml charts/podpmu/templates/crds.yaml

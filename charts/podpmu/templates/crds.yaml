@@ -1,0 +1,981 @@
+# Generated from crds/src by `make generate`. Do not edit.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: profilingpolicies.podpmu.io
+spec:
+  group: podpmu.io
+  names:
+    categories:
+    - podpmu
+    kind: ProfilingPolicy
+    plural: profilingpolicies
+    singular: profilingpolicy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.measuredContainers
+      name: Measured
+      type: integer
+    - jsonPath: .status.matchedContainers
+      name: Matched
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Chooses pods of its own namespace, and what to measure in them.
+        properties:
+          spec:
+            default: {}
+            description: >-
+              What to measure in the pods of this namespace. An empty spec counts the sets os
+              and ipc.
+            properties:
+              containers:
+                description: >-
+                  Containers to measure, by name. The default is all of them, init containers
+                  included.
+                items:
+                  maxLength: 63
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                nullable: true
+                type: array
+              counters:
+                description: Events to count. The default is the sets os and ipc.
+                nullable: true
+                properties:
+                  events:
+                    description: Events as perf names them, such as branch-misses or msr/tsc/.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 32
+                    nullable: true
+                    type: array
+                  sets:
+                    description: Named sets of events. The default is os and ipc, unless other events are listed.
+                    items:
+                      enum:
+                      - os
+                      - ipc
+                      type: string
+                    maxItems: 16
+                    nullable: true
+                    type: array
+                type: object
+              interval:
+                description: >-
+                  Time between reports, from 1s to 2m. The default is 30s. Where policies
+                  overlap, the shortest wins.
+                maxLength: 32
+                nullable: true
+                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m))+$
+                type: string
+                x-kubernetes-validations:
+                - message: must be between 1s and 2m
+                  rule: duration(self) >= duration('1s') && duration(self) <= duration('2m')
+              nodeSelector:
+                description: Nodes on which to measure, by label. The default is all of them.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              podSelector:
+                description: Pods to measure, by label. The default is all of them.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+            type: object
+          status:
+            description: What the agents make of the policy.
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: Ready is true when every running container that matches is measured.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              gaps:
+                default: []
+                description: What is not measured, and why.
+                items:
+                  description: One gap, over all nodes that have it.
+                  properties:
+                    event:
+                      description: The event or set concerned, if it is just one.
+                      nullable: true
+                      type: string
+                    exampleNodes:
+                      description: A few of them.
+                      items:
+                        type: string
+                      type: array
+                    message:
+                      type: string
+                    nodes:
+                      description: How many nodes have this gap.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: The kind of gap, as one CamelCase word.
+                      type: string
+                    remedy:
+                      type: string
+                  required:
+                  - exampleNodes
+                  - message
+                  - nodes
+                  - reason
+                  - remedy
+                  type: object
+                type: array
+              matchedContainers:
+                default: 0
+                description: Running containers that the policy selects.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              measuredContainers:
+                default: 0
+                description: Those of them for which at least one of its events is counted.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              nodes:
+                default: 0
+                description: Nodes whose agent has applied the policy as it stands.
+                format: uint32
+                minimum: 0.0
+                type: integer
+            type: object
+        title: ProfilingPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: clusterprofilingpolicies.podpmu.io
+spec:
+  group: podpmu.io
+  names:
+    categories:
+    - podpmu
+    kind: ClusterProfilingPolicy
+    plural: clusterprofilingpolicies
+    singular: clusterprofilingpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.measuredContainers
+      name: Measured
+      type: integer
+    - jsonPath: .status.matchedContainers
+      name: Matched
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Chooses pods of any namespace, and what to measure in them.
+        properties:
+          spec:
+            default: {}
+            description: >-
+              What to measure in the pods of any namespace. An empty spec counts the sets os
+              and ipc.
+            properties:
+              containers:
+                description: >-
+                  Containers to measure, by name. The default is all of them, init containers
+                  included.
+                items:
+                  maxLength: 63
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                nullable: true
+                type: array
+              counters:
+                description: Events to count. The default is the sets os and ipc.
+                nullable: true
+                properties:
+                  events:
+                    description: Events as perf names them, such as branch-misses or msr/tsc/.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 32
+                    nullable: true
+                    type: array
+                  sets:
+                    description: Named sets of events. The default is os and ipc, unless other events are listed.
+                    items:
+                      enum:
+                      - os
+                      - ipc
+                      type: string
+                    maxItems: 16
+                    nullable: true
+                    type: array
+                type: object
+              interval:
+                description: >-
+                  Time between reports, from 1s to 2m. The default is 30s. Where policies
+                  overlap, the shortest wins.
+                maxLength: 32
+                nullable: true
+                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m))+$
+                type: string
+                x-kubernetes-validations:
+                - message: must be between 1s and 2m
+                  rule: duration(self) >= duration('1s') && duration(self) <= duration('2m')
+              namespaceSelector:
+                description: Namespaces in which to measure, by label. The default is all of them.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              nodeSelector:
+                description: Nodes on which to measure, by label. The default is all of them.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              podSelector:
+                description: Pods to measure, by label. The default is all of them.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+            type: object
+          status:
+            description: What the agents make of the policy.
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: Ready is true when every running container that matches is measured.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              gaps:
+                default: []
+                description: What is not measured, and why.
+                items:
+                  description: One gap, over all nodes that have it.
+                  properties:
+                    event:
+                      description: The event or set concerned, if it is just one.
+                      nullable: true
+                      type: string
+                    exampleNodes:
+                      description: A few of them.
+                      items:
+                        type: string
+                      type: array
+                    message:
+                      type: string
+                    nodes:
+                      description: How many nodes have this gap.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: The kind of gap, as one CamelCase word.
+                      type: string
+                    remedy:
+                      type: string
+                  required:
+                  - exampleNodes
+                  - message
+                  - nodes
+                  - reason
+                  - remedy
+                  type: object
+                type: array
+              matchedContainers:
+                default: 0
+                description: Running containers that the policy selects.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              measuredContainers:
+                default: 0
+                description: Those of them for which at least one of its events is counted.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              nodes:
+                default: 0
+                description: Nodes whose agent has applied the policy as it stands.
+                format: uint32
+                minimum: 0.0
+                type: integer
+            type: object
+        title: ClusterProfilingPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: profilingagentconfigs.podpmu.io
+spec:
+  group: podpmu.io
+  names:
+    kind: ProfilingAgentConfig
+    plural: profilingagentconfigs
+    singular: profilingagentconfig
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.policy.namespace
+      name: Namespace
+      type: string
+    - jsonPath: .spec.policy.name
+      name: Policy
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One policy, compiled for the agents. The operator owns it.
+        properties:
+          spec:
+            description: A checked policy, with its defaults filled in and its namespaces resolved.
+            properties:
+              containers:
+                default: []
+                description: Container names. Empty means all.
+                items:
+                  type: string
+                type: array
+              events:
+                default: []
+                items:
+                  type: string
+                type: array
+              intervalMillis:
+                format: uint32
+                minimum: 0.0
+                type: integer
+              namespaces:
+                description: The namespaces that it covers. Absent means all, and an empty list none.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              nodeSelector:
+                description: >-
+                  A label selector is a label query over a set of resources. The result of
+                  matchLabels and matchExpressions are ANDed. An empty label selector matches all
+                  objects. A null label selector matches no objects.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              podSelector:
+                description: >-
+                  A label selector is a label query over a set of resources. The result of
+                  matchLabels and matchExpressions are ANDed. An empty label selector matches all
+                  objects. A null label selector matches no objects.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              policy:
+                description: The policy that a config was compiled from.
+                properties:
+                  name:
+                    type: string
+                  namespace:
+                    description: Absent for a ClusterProfilingPolicy.
+                    nullable: true
+                    type: string
+                required:
+                - name
+                type: object
+              sets:
+                default: []
+                items:
+                  type: string
+                type: array
+            required:
+            - intervalMillis
+            - policy
+            type: object
+        required:
+        - spec
+        title: ProfilingAgentConfig
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: profilingnodes.podpmu.io
+spec:
+  group: podpmu.io
+  names:
+    categories:
+    - podpmu
+    kind: ProfilingNode
+    plural: profilingnodes
+    singular: profilingnode
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.backend
+      name: Backend
+      type: string
+    - jsonPath: .status.measuredContainers
+      name: Containers
+      type: integer
+    - jsonPath: .status.gapReasons
+      name: Gaps
+      type: string
+    - jsonPath: .status.kernel
+      name: Kernel
+      priority: 1
+      type: string
+    - jsonPath: .status.cpuModel
+      name: CPU
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          What is measured on the node of the same name, and why the rest is not. Its
+          agent owns it.
+        properties:
+          spec:
+            description: "Empty: a ProfilingNode is all status."
+            type: object
+          status:
+            nullable: true
+            properties:
+              agentVersion:
+                default: ""
+                type: string
+              backend:
+                default: ""
+                description: "bpf or cgroup: the back end that the agent tries first for each event."
+                type: string
+              cgroupVersion:
+                default: ""
+                description: "v1 or v2: the hierarchy that scopes the counters."
+                type: string
+              cpuModel:
+                default: ""
+                type: string
+              events:
+                default: []
+                description: The events that are counted now.
+                items:
+                  properties:
+                    backend:
+                      description: bpf or cgroup.
+                      type: string
+                    backendReason:
+                      description: Why it is not bpf.
+                      nullable: true
+                      type: string
+                    name:
+                      type: string
+                  required:
+                  - backend
+                  - name
+                  type: object
+                type: array
+              gapReasons:
+                default: ""
+                description: The reasons of all gaps, the policies' too, for kubectl get.
+                type: string
+              gaps:
+                default: []
+                description: Trouble that concerns every policy, such as a failing export.
+                items:
+                  description: Something that was asked for and is not measured.
+                  properties:
+                    event:
+                      description: The event or set concerned, if it is just one.
+                      nullable: true
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      description: The kind of gap, as one CamelCase word.
+                      type: string
+                    remedy:
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  - remedy
+                  type: object
+                type: array
+              kernel:
+                default: ""
+                type: string
+              measuredContainers:
+                default: 0
+                description: Running containers for which at least one event is counted.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              policies:
+                default: []
+                description: The policies that select this node.
+                items:
+                  properties:
+                    config:
+                      default: ""
+                      description: The name of the policy's ProfilingAgentConfig.
+                      type: string
+                    gaps:
+                      default: []
+                      items:
+                        description: Something that was asked for and is not measured.
+                        properties:
+                          event:
+                            description: The event or set concerned, if it is just one.
+                            nullable: true
+                            type: string
+                          message:
+                            type: string
+                          reason:
+                            description: The kind of gap, as one CamelCase word.
+                            type: string
+                          remedy:
+                            type: string
+                        required:
+                        - message
+                        - reason
+                        - remedy
+                        type: object
+                      type: array
+                    matchedContainers:
+                      default: 0
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    measuredContainers:
+                      default: 0
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    observedGeneration:
+                      default: 0
+                      description: The generation of that config that is in force.
+                      format: int64
+                      type: integer
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: ProfilingNode
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

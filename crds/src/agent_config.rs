@@ -1,0 +1,60 @@
+//! A policy in the form that agents read.
+
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A checked policy, with its defaults filled in and its namespaces resolved.
+#[derive(CustomResource, JsonSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[kube(
+    group = "podpmu.io",
+    version = "v1alpha1",
+    kind = "ProfilingAgentConfig",
+    doc = "One policy, compiled for the agents. The operator owns it.",
+    printcolumn = r#"{"name":"Namespace","type":"string","jsonPath":".spec.policy.namespace"}"#,
+    printcolumn = r#"{"name":"Policy","type":"string","jsonPath":".spec.policy.name"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct AgentConfigSpec {
+    pub policy: PolicyRef,
+    /// The namespaces that it covers. Absent means all, and an empty list none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespaces: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_selector: Option<LabelSelector>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<LabelSelector>,
+    /// Container names. Empty means all.
+    #[serde(default)]
+    pub containers: Vec<String>,
+    pub interval_millis: u32,
+    // Sets are plain strings, so that an older agent can name one that it does not know.
+    #[serde(default)]
+    pub sets: Vec<String>,
+    #[serde(default)]
+    pub events: Vec<String>,
+}
+
+/// The policy that a config was compiled from.
+#[derive(
+    JsonSchema, Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize,
+)]
+pub struct PolicyRef {
+    /// Absent for a ClusterProfilingPolicy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl fmt::Display for PolicyRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "ProfilingPolicy {namespace}/{}", self.name),
+            None => write!(f, "ClusterProfilingPolicy {}", self.name),
+        }
+    }
+}

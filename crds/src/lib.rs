@@ -1,0 +1,29 @@
+//! podpmu's Kubernetes API, and the compiler from what users write to what agents read.
+//!
+//! ```text
+//! ProfilingPolicy, ClusterProfilingPolicy ── compile ──► ProfilingAgentConfig
+//!        ▲ status                                              │ each agent
+//!        └──────────────── ProfilingNode ◄─────────────────────┘
+//! ```
+//!
+//! Nothing here does I/O.
+
+mod agent_config;
+mod compile;
+mod file;
+mod manifest;
+mod node;
+mod policy;
+
+pub use agent_config::{AgentConfigSpec, PolicyRef, ProfilingAgentConfig};
+pub use compile::{InvalidPolicy, Labels, Namespaces, Policy};
+pub use file::{FileError, MAX_FILE_BYTES, parse_policies};
+pub use manifest::crd_manifest;
+pub use node::{EventStatus, Gap, NodePolicyStatus, NodeSpec, NodeStatus, ProfilingNode};
+pub use policy::{
+    ClusterPolicySpec, ClusterProfilingPolicy, CounterSet, Counters, PolicyGap, PolicySpec,
+    PolicyStatus, ProfilingPolicy,
+};
+
+/// A pod with this annotation set to `"true"` is never measured.
+pub const EXCLUDE_ANNOTATION: &str = "podpmu.io/exclude";

@@ -1,0 +1,139 @@
+//! The known cgroups.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use foldhash::HashMap;
+
+use super::{CgroupId, Hierarchy};
+use crate::Problem;
+
+/// Says whether the cgroups below this one are simply a part of it, as in a container. The path
+/// starts at the hierarchy's root, as in `/proc/self/cgroup`.
+pub type IsLeaf = fn(&Path) -> bool;
+
+#[derive(Debug, PartialEq)]
+pub enum Change {
+    Appeared {
+        id: CgroupId,
+        path: PathBuf,
+        /// When it was created, on the monotonic clock, if the bpf back end has counted it since.
+        born: Option<u64>,
+    },
+    Vanished(CgroupId),
+}
+
+struct Node {
+    parent: Option<CgroupId>,
+    children: BTreeSet<CgroupId>,
+    path: PathBuf,
+    leaf: bool,
+}
+
+pub(crate) struct Tree {
+    mount: PathBuf,
+    root: CgroupId,
+    nodes: HashMap<CgroupId, Node>,
+    is_leaf: IsLeaf,
+    changes: Vec<Change>,
+}
+
+impl Tree {
+    /// A tree with only its root, which is never reported as a change.
+    pub fn new(hierarchy: &Hierarchy, is_leaf: IsLeaf) -> Result<Self, Problem> {
+        let root = hierarchy
+            .root
+            .metadata()
+            .map_err(|e| Problem::kernel("read the cgroup root", e))?
+            .ino();
+        let below_mount = hierarchy.root.strip_prefix(&hierarchy.mount).unwrap_or(Path::new(""));
+        let path = Path::new("/").join(below_mount);
+        let node = Node { parent: None, children: BTreeSet::new(), path, leaf: false };
+        let nodes = [(root, node)].into_iter().collect();
+        Ok(Self { mount: hierarchy.mount.clone(), root, nodes, is_leaf, changes: Vec::new() })
+    }
+
+    pub fn root(&self) -> CgroupId {
+        self.root
+    }
+
+    pub fn contains(&self, id: CgroupId) -> bool {
+        self.nodes.contains_key(&id)
+    }
+
+    /// Every cgroup, and whether it is a leaf.
+    pub fn iter(&self) -> impl Iterator<Item = (CgroupId, bool)> {
+        self.nodes.iter().map(|(&id, node)| (id, node.leaf))
+    }
+
+    pub fn folder(&self, id: CgroupId) -> Option<PathBuf> {
+        Some(self.mount.join(self.nodes.get(&id)?.path.strip_prefix("/").ok()?))
+    }
+
+    /// `id`, then its ancestors.
+    pub fn lineage(&self, id: CgroupId) -> impl Iterator<Item = CgroupId> {
+        std::iter::successors(Some(id), |id| self.nodes.get(id)?.parent)
+    }
+
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
+    }
+
+    /// Adds a cgroup, unless it is known or lies inside a leaf. Says whether it did.
+    pub fn insert(
+        &mut self,
+        id: CgroupId,
+        parent: CgroupId,
+        name: &OsStr,
+        born: Option<u64>,
+    ) -> bool {
+        let Some(above) = self.nodes.get_mut(&parent) else { return false };
+        if above.leaf || !above.children.insert(id) {
+            return false;
+        }
+        let path = above.path.join(name);
+        let leaf = (self.is_leaf)(&path);
+        self.changes.push(Change::Appeared { id, path: path.clone(), born });
+        self.nodes.insert(id, Node { parent: Some(parent), children: BTreeSet::new(), path, leaf });
+        true
+    }
+
+    pub fn remove(&mut self, id: CgroupId) {
+        let mut doomed = vec![id];
+        while let Some(id) = doomed.pop() {
+            let Some(node) = self.nodes.remove(&id) else { continue };
+            if let Some(parent) = node.parent.and_then(|parent| self.nodes.get_mut(&parent)) {
+                parent.children.remove(&id);
+            }
+            doomed.extend(node.children);
+            self.changes.push(Change::Vanished(id));
+        }
+    }
+
+    /// Reads the folder of `start` again, and those of its descendants: all if `deep`, or else
+    /// the new ones. `entering` runs before each is listed, so that a watch can miss nothing.
+    pub fn scan(&mut self, start: CgroupId, deep: bool, mut entering: impl FnMut(CgroupId, &Path)) {
+        let mut pending = vec![start];
+        while let Some(id) = pending.pop() {
+            let (Some(node), Some(folder)) = (self.nodes.get(&id), self.folder(id)) else {
+                continue;
+            };
+            if node.leaf {
+                continue;
+            }
+            let mut missing = node.children.clone();
+            entering(id, &folder);
+            // If it has gone, the next scan of its parent removes it.
+            let Ok(entries) = folder.read_dir() else { continue };
+            for entry in entries.flatten().filter(|it| it.file_type().is_ok_and(|it| it.is_dir())) {
+                missing.remove(&entry.ino());
+                if self.insert(entry.ino(), id, &entry.file_name(), None) || deep {
+                    pending.push(entry.ino());
+                }
+            }
+            missing.into_iter().for_each(|child| self.remove(child));
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Which counters the meter reads, and where each event is in its rows.
+
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+
+use perf_event_open_sys::bindings as sys;
+
+use crate::counters::perf::OpenGroup;
+use crate::counters::scale::Reading;
+use crate::counters::{EventId, Group};
+use crate::cpus::Cpu;
+use crate::events::Event;
+
+const CLOCK: usize = 0;
+const SWITCHES: usize = 1;
+const FIRST_COUNTER: usize = 2;
+
+/// The column of an event that the meter works out by itself, which is cheaper than a counter.
+fn own_column(event: &Event) -> Option<usize> {
+    match event.software_id()? {
+        sys::PERF_COUNT_SW_CPU_CLOCK | sys::PERF_COUNT_SW_TASK_CLOCK => Some(CLOCK),
+        sys::PERF_COUNT_SW_CONTEXT_SWITCHES => Some(SWITCHES),
+        _ => None,
+    }
+}
+
+fn read_events(group: &Group) -> impl Iterator<Item = &Event> {
+    group.iter().map(|it| &it.event).filter(|event| own_column(event).is_none())
+}
+
+/// Whether the group can be multiplexed, so that its times must be read too.
+pub fn is_timed(group: &Group) -> bool {
+    group.iter().any(|it| it.event.needs_counter())
+}
+
+/// A group that is open once on each CPU, for all cgroups.
+pub struct SharedGroup {
+    pub group: Group,
+    per_cpu: Vec<Option<OpenGroup>>,
+}
+
+impl SharedGroup {
+    pub fn open(group: &Group, cpus: &[Cpu]) -> io::Result<Self> {
+        let per_cpu = cpus.iter().map(|cpu| OpenGroup::open(read_events(group), cpu.id, None));
+        Ok(Self { group: group.clone(), per_cpu: per_cpu.collect::<io::Result<_>>()? })
+    }
+
+    /// One item for each counter, on the CPU at this position in the list.
+    pub fn descriptors(&self, position: usize) -> impl Iterator<Item = Option<RawFd>> {
+        let open = self.per_cpu[position].as_ref();
+        (0..read_events(&self.group).count())
+            .map(move |index| Some(open?.descriptors()[index].as_raw_fd()))
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Column {
+    pub event: EventId,
+    count: usize,
+    /// Time enabled, followed by time missed. A group shares its leader's.
+    times: Option<usize>,
+}
+
+impl Column {
+    pub fn reading(&self, row: &[u64]) -> Reading {
+        let (enabled, missed) = self.times.map_or((0, 0), |at| (row[at], row[at + 1]));
+        Reading { count: row[self.count], enabled, missed }
+    }
+}
+
+pub struct Layout {
+    pub columns: Vec<Column>,
+    /// For each counter, whether its times are read.
+    pub timed: Vec<bool>,
+    /// Words in a row.
+    pub width: usize,
+}
+
+impl Layout {
+    pub fn of<'a>(groups: impl Iterator<Item = &'a Group>) -> Self {
+        let mut layout = Self { columns: Vec::new(), timed: Vec::new(), width: FIRST_COUNTER };
+        for group in groups {
+            let mut times = None;
+            for counter in group {
+                if let Some(count) = own_column(&counter.event) {
+                    layout.columns.push(Column { event: counter.id, count, times: None });
+                    continue;
+                }
+                let (count, leads) = (layout.width, times.is_none() && is_timed(group));
+                if leads {
+                    times = Some(count + 1);
+                }
+                layout.width += if leads { 3 } else { 1 };
+                layout.timed.push(leads);
+                layout.columns.push(Column { event: counter.id, count, times });
+            }
+        }
+        layout
+    }
+
+    pub fn wants_clock(&self) -> bool {
+        self.columns.iter().any(|column| column.count == CLOCK)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::counters::Counter;
+    use crate::events::{Pmus, resolve};
+
+    #[test]
+    fn a_group_reads_its_times_once_and_the_clock_needs_no_counter() {
+        let pmus = Pmus::read("/nonexistent".as_ref());
+        let counter = |id, name| Counter { id, event: resolve(name, &pmus).unwrap() };
+        let groups = [
+            vec![counter(0, "cpu-clock"), counter(1, "minor-faults")],
+            vec![counter(2, "cycles"), counter(3, "instructions")],
+        ];
+        let layout = Layout::of(groups.iter());
+        assert_eq!((layout.width, &layout.timed[..]), (7, &[false, true, false][..]));
+        let row = [900, 8, 70, 2000, 50, 10, 1000];
+        let seen: Vec<_> = layout
+            .columns
+            .iter()
+            .map(|it| it.reading(&row))
+            .map(|it| (it.count, it.enabled, it.missed))
+            .collect();
+        assert_eq!(seen, [(900, 0, 0), (70, 0, 0), (2000, 50, 10), (1000, 50, 10)]);
+    }
+}

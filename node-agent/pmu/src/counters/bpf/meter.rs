@@ -1,0 +1,146 @@
+//! Loads `meter.bpf.c` for one plan, and reads its rows.
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use libbpf_rs::skel::{OpenSkel, SkelBuilder};
+use libbpf_rs::{Link, MapCore, MapFlags, MapHandle, libbpf_sys};
+use memmap2::{MmapOptions, MmapRaw};
+
+use super::layout::{Layout, SharedGroup};
+use crate::cgroup::Version;
+use crate::cpus::Cpu;
+
+#[allow(clippy::all, clippy::restriction)]
+mod skeleton {
+    include!(concat!(env!("OUT_DIR"), "/meter.skel.rs"));
+}
+
+#[derive(Clone, Copy)]
+pub enum Command {
+    Flush,
+    Start,
+    Stop,
+}
+
+pub struct Meter {
+    _links: [Link; 2],
+    // Closing this descriptor would empty the map.
+    _counters: MapHandle,
+    on_command: OwnedFd,
+    rows: MmapRaw,
+    pub groups: Vec<Rc<SharedGroup>>,
+    pub layout: Layout,
+    pub cpus: Vec<Cpu>,
+    pub slots: u32,
+}
+
+impl Meter {
+    /// It counts on each CPU once that has had [`Command::Start`].
+    pub fn load(
+        version: Version,
+        owners: BorrowedFd<'_>,
+        groups: Vec<Rc<SharedGroup>>,
+        cpus: &[Cpu],
+        slots: u32,
+    ) -> libbpf_rs::Result<Self> {
+        let layout = Layout::of(groups.iter().map(|it| &it.group));
+        let cpu_span = cpus.iter().map(|cpu| cpu.id + 1).max().unwrap_or(1);
+        let counter_count = layout.timed.len() as u32;
+
+        let mut storage = MaybeUninit::uninit();
+        let mut open = skeleton::MeterSkelBuilder::default().open(&mut storage)?;
+        open.maps.owners.reuse_fd(owners)?;
+        open.maps.counters.set_max_entries(cpu_span * counter_count.max(1))?;
+        open.maps.rows.set_value_size(8 * layout.width as u32)?;
+        open.maps.rows.set_max_entries(cpu_span * slots)?;
+        if let Some(constants) = open.maps.rodata_data.as_deref_mut() {
+            constants.cgroup_v1 = (version == Version::V1).into();
+            constants.slot_count = slots;
+            constants.counter_count = counter_count;
+            constants.wants_clock = layout.wants_clock().into();
+            constants
+                .is_timed
+                .iter_mut()
+                .zip(&layout.timed)
+                .for_each(|(flag, &timed)| *flag = timed.into());
+        }
+        let loaded = open.load()?;
+
+        let counters = MapHandle::try_from(&loaded.maps.counters)?;
+        for (position, cpu) in cpus.iter().enumerate() {
+            let descriptors = groups.iter().flat_map(|group| group.descriptors(position));
+            for (index, descriptor) in (cpu.id * counter_count..).zip(descriptors) {
+                if let Some(descriptor) = descriptor {
+                    counters.update(
+                        &index.to_ne_bytes(),
+                        &descriptor.to_ne_bytes(),
+                        MapFlags::ANY,
+                    )?;
+                }
+            }
+        }
+        let bytes = 8 * layout.width * (cpu_span * slots) as usize;
+        Ok(Self {
+            _links: [loaded.progs.on_switch.attach()?, loaded.progs.on_move.attach()?],
+            _counters: counters,
+            on_command: loaded.progs.on_command.as_fd().try_clone_to_owned()?,
+            rows: MmapOptions::new()
+                .len(bytes)
+                .map_raw_read_only(loaded.maps.rows.as_fd().as_raw_fd())?,
+            groups,
+            layout,
+            cpus: cpus.to_vec(),
+            slots,
+        })
+    }
+
+    /// Runs the command on that CPU, by interrupting it. A CPU that has gone offline has settled
+    /// its account on its last switch, so that is no error.
+    pub fn command(&self, cpu: u32, command: Command) -> std::io::Result<()> {
+        let argument = command as u64;
+        let mut options = libbpf_sys::bpf_test_run_opts {
+            sz: size_of::<libbpf_sys::bpf_test_run_opts>() as _,
+            ctx_in: (&raw const argument).cast(),
+            ctx_size_in: size_of_val(&argument) as u32,
+            flags: libbpf_sys::BPF_F_TEST_RUN_ON_CPU,
+            cpu,
+            ..Default::default()
+        };
+        // SAFETY: the options state their own size, and their one pointer is to `argument`, which
+        // outlives the call and has the size given.
+        let result = unsafe {
+            libbpf_sys::bpf_prog_test_run_opts(self.on_command.as_raw_fd(), &mut options)
+        };
+        if result >= 0 || -result == rustix::io::Errno::NXIO.raw_os_error() {
+            return Ok(());
+        }
+        Err(std::io::Error::from_raw_os_error(-result))
+    }
+
+    /// Flushes one CPU, or all that are counted on.
+    pub fn flush(&self, only: Option<u32>) {
+        for cpu in self.cpus.iter().filter(|cpu| only.is_none_or(|id| id == cpu.id)) {
+            // If it fails, the counts stay with that CPU until the next switch or flush.
+            self.command(cpu.id, Command::Flush).ok();
+        }
+    }
+
+    /// Sets `sums` to the slot's rows added up over the CPUs of one kind.
+    pub fn sum_rows(&self, slot: u32, kind: usize, sums: &mut Vec<u64>) {
+        // SAFETY: the mapping is page-aligned, this long, and lives as long as `self`. The kernel
+        // writes to it meanwhile, so it is read as atomics; relaxed loads may use read-only memory.
+        let words: &[AtomicU64] =
+            unsafe { std::slice::from_raw_parts(self.rows.as_ptr().cast(), self.rows.len() / 8) };
+        sums.clear();
+        sums.resize(self.layout.width, 0);
+        for cpu in self.cpus.iter().filter(|cpu| cpu.kind == kind) {
+            let row = &words[(cpu.id * self.slots + slot) as usize * self.layout.width..];
+            for (sum, word) in sums.iter_mut().zip(row) {
+                *sum = sum.wrapping_add(word.load(Ordering::Relaxed));
+            }
+        }
+    }
+}

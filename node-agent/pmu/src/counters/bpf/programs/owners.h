@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0-only OR Apache-2.0
+// Which slot each cgroup's work is charged to. Both programs share this map.
+#pragma once
+
+#include "kernel.h"
+
+// No cgroup deeper than this has an entry; it belongs to its ancestor.
+#define MAX_LEVEL 32
+
+struct owner {
+    __u32 slot; // 0: not counted
+    __u32 leaf; // cgroups below it have no entries, and belong to it
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(key_size, sizeof(__u64)); // cgroup ID
+    __uint(value_size, sizeof(struct owner));
+    __uint(max_entries, 1); // set by the loader
+} owners SEC(".maps");
+
+// The v1 perf_event hierarchy, or else the v2 hierarchy.
+const volatile __u8 cgroup_v1;
+
+static __always_inline __u32 perf_subsystem(void) {
+    return bpf_core_enum_value(enum cgroup_subsys_id, perf_event_cgrp_id);
+}
+
+// Where a cgroup lists its ancestors: as IDs before Linux 6.1, and as pointers since.
+static __always_inline __u64 ancestors_offset(int as_ids) {
+    __u64 offset;
+    // The barriers keep each relocation in its branch; only one of the two can be resolved.
+    if (as_ids) {
+        offset = bpf_core_field_offset(struct cgroup___ids, ancestor_ids);
+        barrier_var(offset);
+    } else {
+        offset = bpf_core_field_offset(struct cgroup, ancestors);
+        barrier_var(offset);
+    }
+    return offset;
+}
+
+// The entry of the nearest ancestor that has one. The walk starts no deeper than MAX_LEVEL, so a
+// container cannot escape its owner by nesting cgroups.
+static __always_inline struct owner *inherited_owner(__u64 address) {
+    struct cgroup *cgroup = (void *)address;
+    __u32 level = BPF_CORE_READ(cgroup, level);
+    if (level > MAX_LEVEL + 1)
+        level = MAX_LEVEL + 1;
+    int as_ids = bpf_core_field_exists(struct cgroup___ids, ancestor_ids);
+    void *ancestors = (void *)address + ancestors_offset(as_ids);
+    for (__u32 step = 1; step <= MAX_LEVEL + 1 && step <= level; step++) {
+        __u64 id = 0;
+        bpf_probe_read_kernel(&id, sizeof(id), ancestors + (level - step) * sizeof(id));
+        if (!as_ids)
+            id = BPF_CORE_READ((struct cgroup *)id, kn, id);
+        struct owner *owner = bpf_map_lookup_elem(&owners, &id);
+        if (owner)
+            return owner;
+    }
+    return 0;
+}

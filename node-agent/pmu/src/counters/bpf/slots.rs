@@ -1,0 +1,77 @@
+//! Who holds which row of the meter.
+//!
+//! A slot goes from free, perhaps through the kernel's queue of spares, to held, to retired. It
+//! is free again only after a flush and a last read, so no count can reach its next holder.
+
+use crate::cgroup::CgroupId;
+
+#[derive(Default)]
+struct Slot {
+    /// The cgroups that its counts belong to: the holder and its ancestors.
+    lineage: Vec<CgroupId>,
+    retired: bool,
+}
+
+pub struct Slots {
+    /// Slot 0 means "not counted", and is never handed out.
+    slots: Vec<Slot>,
+    free: Vec<u32>,
+}
+
+impl Slots {
+    pub fn new() -> Self {
+        Self { slots: vec![Slot::default()], free: Vec::new() }
+    }
+
+    pub fn capacity(&self) -> u32 {
+        self.slots.len() as u32
+    }
+
+    pub fn free_count(&self) -> u32 {
+        self.free.len() as u32
+    }
+
+    pub fn grow_to(&mut self, capacity: u32) {
+        self.free.splice(..0, (self.capacity()..capacity).rev());
+        self.slots.resize_with(capacity as usize, Slot::default);
+    }
+
+    pub fn take(&mut self) -> Option<u32> {
+        self.free.pop()
+    }
+
+    pub fn assign(&mut self, slot: u32, lineage: Vec<CgroupId>) {
+        if let Some(slot) = self.slots.get_mut(slot as usize).filter(|_| slot != 0) {
+            slot.lineage = lineage;
+        }
+    }
+
+    pub fn retire(&mut self, slot: u32) {
+        if let Some(slot) = self.slots.get_mut(slot as usize).filter(|_| slot != 0) {
+            slot.retired = true;
+        }
+    }
+
+    /// Retires a slot whose unread counts nobody wants.
+    pub fn discard(&mut self, slot: u32) {
+        self.assign(slot, Vec::new());
+        self.retire(slot);
+    }
+
+    pub fn lineage(&self, slot: u32) -> &[CgroupId] {
+        self.slots.get(slot as usize).map_or(&[], |slot| &slot.lineage)
+    }
+
+    /// Calls `read` with each slot in use, its lineage and whether this is its last read.
+    pub fn visit(&mut self, mut read: impl FnMut(u32, &[CgroupId], bool)) {
+        for (number, slot) in (0..).zip(&mut self.slots) {
+            if slot.retired || !slot.lineage.is_empty() {
+                read(number, &slot.lineage, slot.retired);
+            }
+            if slot.retired {
+                *slot = Slot::default();
+                self.free.push(number);
+            }
+        }
+    }
+}

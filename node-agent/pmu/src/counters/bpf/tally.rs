@@ -1,0 +1,80 @@
+//! The running meter, with what has been read from it. It outlives each meter.
+
+use foldhash::HashMap;
+
+use super::meter::{Command, Meter};
+use crate::counters::scale::Scaler;
+use crate::counters::{Delta, EventId};
+
+#[derive(Default)]
+pub struct Tally {
+    meter: Option<Meter>,
+    /// By kind of CPU, then by column, then by slot.
+    scalers: Vec<Vec<Vec<Scaler>>>,
+    sums: Vec<u64>,
+}
+
+impl Tally {
+    pub fn meter(&self) -> Option<&Meter> {
+        self.meter.as_ref()
+    }
+
+    /// Hands each CPU over to the new meter. Counts of events that stay are carried over unread.
+    pub fn replace(&mut self, new: Meter) -> std::io::Result<()> {
+        // A flush changes nothing yet, and shows whether commands are allowed at all.
+        new.cpus.iter().take(1).try_for_each(|cpu| new.command(cpu.id, Command::Flush))?;
+        let old = self.meter.take();
+        let mut stopping: Vec<u32> =
+            old.iter().flat_map(|old| &old.cpus).map(|cpu| cpu.id).collect();
+        let stop = |cpu| old.iter().for_each(|old| drop(old.command(cpu, Command::Stop)));
+        for cpu in &new.cpus {
+            stopping.extract_if(.., |id| *id == cpu.id).for_each(stop);
+            new.command(cpu.id, Command::Start)?;
+        }
+        stopping.into_iter().for_each(stop);
+
+        let mut carried = old.map(|old| self.carry_from(&old)).unwrap_or_default();
+        let kinds =
+            new.cpus.iter().map(|cpu| cpu.kind + 1).max().unwrap_or(1).max(self.scalers.len());
+        let mut scalers_of = |kind, event| {
+            let mut scalers = carried.remove(&(kind, event)).unwrap_or_default();
+            scalers.resize(new.slots as usize, Scaler::default());
+            scalers
+        };
+        self.scalers = (0..kinds)
+            .map(|kind| new.layout.columns.iter().map(|it| scalers_of(kind, it.event)).collect())
+            .collect();
+        self.meter = Some(new);
+        Ok(())
+    }
+
+    fn carry_from(&mut self, old: &Meter) -> HashMap<(usize, EventId), Vec<Scaler>> {
+        let mut carried = HashMap::default();
+        for (kind, by_column) in self.scalers.iter_mut().enumerate() {
+            for slot in 0..old.slots {
+                old.sum_rows(slot, kind, &mut self.sums);
+                for (column, scalers) in old.layout.columns.iter().zip(by_column.iter_mut()) {
+                    scalers[slot as usize].restart_after(column.reading(&self.sums));
+                }
+            }
+            let keys = old.layout.columns.iter().map(|column| (kind, column.event));
+            carried.extend(keys.zip(by_column.drain(..)));
+        }
+        carried
+    }
+
+    /// Gives each event's difference in a slot. After its `last` read the slot owes nothing.
+    pub fn read(&mut self, slot: u32, last: bool, mut each: impl FnMut(EventId, Delta)) {
+        let Some(meter) = &self.meter else { return };
+        for (kind, by_column) in self.scalers.iter_mut().enumerate() {
+            meter.sum_rows(slot, kind, &mut self.sums);
+            for (column, scalers) in meter.layout.columns.iter().zip(by_column) {
+                let (scaler, reading) = (&mut scalers[slot as usize], column.reading(&self.sums));
+                each(column.event, scaler.advance(reading));
+                if last {
+                    scaler.skip_to(reading);
+                }
+            }
+        }
+    }
+}

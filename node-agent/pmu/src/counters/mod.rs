@@ -1,0 +1,224 @@
+//! Counts events in cgroups, through whichever back end serves each group of events.
+//!
+//! The caller's loop is: [`Counters::changes`], [`Counters::select`] and [`Counters::set_plan`] as
+//! needed, [`Counters::commit`], and then [`Counters::read`]. A cgroup's counts include those of
+//! its descendants. One that has vanished keeps its last counts until it is deselected.
+
+mod bpf;
+mod per_cgroup;
+mod perf;
+mod scale;
+
+use std::fmt;
+use std::os::fd::BorrowedFd;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+pub use perf::probe;
+pub use scale::Delta;
+
+use self::bpf::Bpf;
+use self::per_cgroup::PerCgroup;
+use crate::cgroup::{CgroupId, Change, DirectoryWatch, Hierarchy, IsLeaf, Tree};
+use crate::cpus::Cpu;
+use crate::events::Event;
+use crate::{Problem, Reason, privileges};
+
+/// The most events that a plan may have.
+pub const MAX_EVENTS: usize = 64;
+/// Kept back from the cgroup back end, for sockets, BPF objects and files.
+const RESERVED_DESCRIPTORS: usize = 128;
+
+/// The caller's number for an event. It must stay the same from plan to plan.
+pub type EventId = u32;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Counter {
+    pub id: EventId,
+    pub event: Event,
+}
+
+/// Events that are scheduled together, so that their ratios hold under multiplexing.
+pub type Group = Vec<Counter>;
+
+pub trait Sink: FnMut(CgroupId, EventId, Delta) {}
+impl<F: FnMut(CgroupId, EventId, Delta)> Sink for F {}
+
+type Selection = HashMap<CgroupId, Rc<[EventId]>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    Bpf,
+    Cgroup,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Bpf { "bpf" } else { "cgroup" })
+    }
+}
+
+/// Where a group ended up.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Placement {
+    Bpf,
+    Cgroup { why: Problem },
+    Refused(Problem),
+}
+
+enum Watch {
+    Bpf(Box<Bpf>),
+    Inotify { watch: DirectoryWatch, why: Problem },
+}
+
+pub struct Counters {
+    tree: Tree,
+    watch: Watch,
+    per_cgroup: PerCgroup,
+    selection: Selection,
+    forced: Option<Backend>,
+    descriptor_limit: usize,
+    uncommitted: bool,
+}
+
+impl Counters {
+    /// Starts to follow the cgroups. Unless a back end is `forced`, BPF is tried first.
+    pub fn start(
+        hierarchy: &Hierarchy,
+        forced: Option<Backend>,
+        is_leaf: IsLeaf,
+    ) -> Result<Self, Problem> {
+        let mut tree = Tree::new(hierarchy, is_leaf)?;
+        let bpf = match forced {
+            Some(Backend::Cgroup) => Err(Problem::new(
+                Reason::BpfUnavailable,
+                "the cgroup back end was asked for",
+                "The back end auto costs less, and counts short-lived containers whole.",
+            )),
+            _ => Bpf::start(hierarchy.version, &mut tree),
+        };
+        let watch = match bpf {
+            Ok(bpf) => Watch::Bpf(Box::new(bpf)),
+            Err(why) if forced == Some(Backend::Bpf) => return Err(why),
+            Err(why) => Watch::Inotify { watch: DirectoryWatch::start(&mut tree)?, why },
+        };
+        Ok(Self {
+            tree,
+            watch,
+            per_cgroup: PerCgroup::default(),
+            selection: Selection::default(),
+            forced,
+            descriptor_limit: privileges::raise_descriptor_limit(),
+            uncommitted: true,
+        })
+    }
+
+    /// The back end that each group tries first.
+    pub fn backend(&self) -> Backend {
+        if matches!(self.watch, Watch::Bpf(_)) { Backend::Bpf } else { Backend::Cgroup }
+    }
+
+    /// Becomes readable when it is time to call [`Self::changes`].
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        match &self.watch {
+            Watch::Bpf(bpf) => bpf.descriptor(),
+            Watch::Inotify { watch, .. } => watch.descriptor(),
+        }
+    }
+
+    /// The cgroups that have come and gone, in order. The first call gives all that exist.
+    pub fn changes(&mut self) -> Vec<Change> {
+        self.uncommitted |= match &mut self.watch {
+            Watch::Bpf(bpf) => bpf.update(&mut self.tree),
+            Watch::Inotify { watch, .. } => {
+                watch.update(&mut self.tree);
+                false
+            }
+        };
+        let changes = self.tree.take_changes();
+        self.uncommitted |= !changes.is_empty();
+        changes
+    }
+
+    /// Sets the events to count in a cgroup; none deselects it. A read may bring others too.
+    pub fn select(&mut self, id: CgroupId, events: Rc<[EventId]>) {
+        self.uncommitted = true;
+        if events.is_empty() {
+            self.selection.remove(&id);
+        } else {
+            self.selection.insert(id, events);
+        }
+    }
+
+    /// Replaces the groups, and says where each is counted. Events that stay lose no counts.
+    pub fn set_plan(&mut self, groups: &[Group], cpus: &[Cpu]) -> Vec<Placement> {
+        self.uncommitted = true;
+        let by_bpf = match &mut self.watch {
+            Watch::Bpf(bpf) => bpf.set_plan(groups, cpus),
+            Watch::Inotify { why, .. } => vec![Err(why.clone()); groups.len()],
+        };
+        let place = |result| match result {
+            Ok(()) => Placement::Bpf,
+            Err(why) if self.forced == Some(Backend::Bpf) => Placement::Refused(why),
+            Err(why) => Placement::Cgroup { why },
+        };
+        let placements: Vec<_> = by_bpf.into_iter().map(place).collect();
+        let (mut rest, mut held) = (Vec::new(), RESERVED_DESCRIPTORS);
+        for (group, placement) in groups.iter().zip(&placements) {
+            match placement {
+                Placement::Bpf => held += group.len() * cpus.len(),
+                Placement::Cgroup { .. } => rest.push(group.clone()),
+                Placement::Refused(_) => {}
+            }
+        }
+        self.per_cgroup.set_plan(rest, cpus, self.descriptor_limit.saturating_sub(held));
+        placements
+    }
+
+    /// Makes the kernel follow the selection and the plan.
+    pub fn commit(&mut self) {
+        if std::mem::take(&mut self.uncommitted) {
+            if let Watch::Bpf(bpf) = &mut self.watch {
+                bpf.commit(&self.tree, &self.selection);
+            }
+            self.per_cgroup.commit(&self.tree, &self.selection);
+        }
+    }
+
+    /// Gives the differences since the last read, for at least the `wanted` cgroups. An event
+    /// that is not counted in a cgroup gives nothing, never a zero.
+    pub fn read(&mut self, wanted: impl Fn(CgroupId) -> bool, mut sink: impl Sink) {
+        if let Watch::Bpf(bpf) = &mut self.watch {
+            bpf.read(&self.selection, &wanted, &mut sink);
+        }
+        self.per_cgroup.read(&wanted, &mut sink);
+    }
+
+    /// Why a selected cgroup is not counted, or only in part.
+    pub fn refusal(&self, id: CgroupId) -> Option<&Problem> {
+        let by_bpf = match &self.watch {
+            Watch::Bpf(bpf) => bpf.refusal(id),
+            Watch::Inotify { .. } => None,
+        };
+        by_bpf.or_else(|| self.per_cgroup.refusal(id))
+    }
+
+    /// Why new cgroups may be found late.
+    pub fn watch_problem(&self) -> Option<&Problem> {
+        match &self.watch {
+            Watch::Bpf(_) => None,
+            Watch::Inotify { watch, .. } => watch.problem.as_ref(),
+        }
+    }
+
+    /// The names of the processes directly in a cgroup, as far as this PID namespace sees them.
+    pub fn process_names(&self, id: CgroupId) -> impl Iterator<Item = String> {
+        let pids = self
+            .tree
+            .folder(id)
+            .and_then(|folder| crate::read_trimmed(folder.join("cgroup.procs")));
+        let pids: Vec<String> = pids.unwrap_or_default().lines().map(str::to_owned).collect();
+        pids.into_iter()
+            .map(|pid| crate::read_trimmed(format!("/proc/{pid}/comm")).unwrap_or_default())
+    }
+}

@@ -1,0 +1,26 @@
+//! All of podpmu that touches the kernel, and all of its `unsafe`.
+//!
+//! [`events`] turns names into encodings, [`cgroup`] follows the cgroup tree, and [`counters`]
+//! counts the one in the other. [`machine`] and [`privileges`] say what is possible here.
+#![allow(unsafe_code)]
+
+pub mod cgroup;
+pub mod counters;
+pub mod cpus;
+pub mod events;
+pub mod machine;
+pub mod privileges;
+mod problem;
+
+pub use problem::{Problem, Reason};
+
+/// Nanoseconds on the clock that the BPF programs read.
+pub fn monotonic_nanos() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// The content of a sysfs or procfs file, without its newline.
+fn read_trimmed(path: impl AsRef<std::path::Path>) -> Option<String> {
+    std::fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+}

@@ -1,0 +1,37 @@
+//! Facts about this machine that name it in exports and statuses.
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub fn kernel_release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}
+
+pub fn cpu_model_name() -> Option<String> {
+    model_name(&std::fs::read_to_string("/proc/cpuinfo").ok()?)
+}
+
+fn model_name(cpuinfo: &str) -> Option<String> {
+    let field = |wanted: &str| {
+        let mut fields = cpuinfo.lines().filter_map(|line| line.split_once(':'));
+        fields.find(|(key, _)| key.trim() == wanted).map(|(_, value)| value.trim())
+    };
+    // Arm kernels give numbers in place of a name.
+    let arm = || {
+        Some(format!("Arm implementer {} part {}", field("CPU implementer")?, field("CPU part")?))
+    };
+    field("model name").map(str::to_owned).or_else(arm)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::model_name;
+
+    #[test]
+    fn both_architectures_have_a_model_name() {
+        assert_eq!(model_name("model\t\t: 1\nmodel name\t: AMD EPYC\n").unwrap(), "AMD EPYC");
+        let arm = model_name("CPU implementer\t: 0x41\nCPU part\t: 0xd0c\n");
+        assert_eq!(arm.unwrap(), "Arm implementer 0x41 part 0xd0c");
+    }
+}

@@ -1,0 +1,111 @@
+//! Turns watch events into the engine's updates.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::pin::pin;
+
+use futures_util::{Stream, StreamExt};
+use k8s_openapi::api::core::v1::Node;
+use kube::core::{DeserializeGuard, PartialObjectMeta};
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{Config, Event, watcher};
+use kube::{Api, Client, Resource, ResourceExt};
+use podpmu_crds::ProfilingAgentConfig;
+use serde::de::DeserializeOwned;
+use tokio::sync::{mpsc, watch};
+
+use super::pod::ApiPod;
+use crate::discovery::Pod;
+use crate::engine::Update;
+use crate::plan::Rule;
+
+fn events<K>(client: Client, config: Config) -> impl Stream<Item = Event<K>>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    watcher(Api::all(client), config).default_backoff().filter_map(|result| async {
+        result
+            .inspect_err(|error| {
+                tracing::warn!("cannot watch {}, and will retry: {error}", K::plural(&()))
+            })
+            .ok()
+    })
+}
+
+pub async fn configs(client: Client, updates: mpsc::Sender<Update>) {
+    let mut events =
+        pin!(events::<DeserializeGuard<ProfilingAgentConfig>>(client, Config::default()));
+    let (mut rules, mut listing) = (BTreeMap::new(), true);
+    while let Some(event) = events.next().await {
+        match event {
+            Event::Init => (rules, listing) = (BTreeMap::new(), true),
+            Event::InitDone => listing = false,
+            Event::InitApply(config) | Event::Apply(config) => {
+                drop(rules.insert(config.name_any(), rule(config)))
+            }
+            Event::Delete(config) => drop(rules.remove(&config.name_any())),
+        }
+        // Half a list would look like deleted policies, and reset their totals.
+        if !listing {
+            updates.send(Update::Rules(rules.values().flatten().cloned().collect())).await.ok();
+        }
+    }
+}
+
+fn rule(config: DeserializeGuard<ProfilingAgentConfig>) -> Option<Rule> {
+    let (name, generation) = (config.name_any(), config.meta().generation.unwrap_or_default());
+    let spec = config.0.map(|config| config.spec).map_err(|invalid| anyhow::anyhow!(invalid.error));
+    let rule = spec.and_then(|spec| Rule::new(name.clone(), generation, spec));
+    rule.inspect_err(|error| tracing::warn!("ignoring ProfilingAgentConfig {name}: {error}")).ok()
+}
+
+pub async fn pods(client: Client, node: String, updates: mpsc::Sender<Update>) {
+    // Small pages keep a full node's list from setting the agent's peak memory.
+    let config = Config::default().fields(&format!("spec.nodeName={node}")).page_size(50);
+    let mut events = pin!(events::<ApiPod>(client, config));
+    let mut listed = Vec::new();
+    while let Some(event) = events.next().await {
+        let update = match event {
+            Event::Init => {
+                listed.clear();
+                continue;
+            }
+            Event::InitApply(pod) => {
+                listed.push(pod.into());
+                continue;
+            }
+            Event::InitDone => Update::AllPods(std::mem::take(&mut listed)),
+            Event::Apply(pod) => Update::Pod(Box::new(pod.into())),
+            Event::Delete(pod) => Update::Pod(Box::new(Pod { deleted: true, ..pod.into() })),
+        };
+        updates.send(update).await.ok();
+    }
+}
+
+pub async fn node(
+    client: Client,
+    name: String,
+    updates: mpsc::Sender<Update>,
+    uid: watch::Sender<Option<String>>,
+) {
+    let config = Config::default().fields(&format!("metadata.name={name}"));
+    let mut events = pin!(events::<PartialObjectMeta<Node>>(client, config));
+    let mut labels = None;
+    while let Some(event) = events.next().await {
+        match event {
+            Event::InitApply(node) | Event::Apply(node) => {
+                uid.send_if_modified(|uid| std::mem::replace(uid, node.uid()) != node.uid());
+                if labels.as_ref() != Some(node.labels()) {
+                    labels = Some(node.labels().clone());
+                    updates.send(Update::NodeLabels(node.labels().clone())).await.ok();
+                }
+            }
+            Event::InitDone if labels.is_none() => {
+                tracing::warn!(
+                    "the cluster has no Node {name:?}, so nothing is measured. Set --node-name."
+                );
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Brings each stale workload's name, series and counters in line with the rules.
+
+use std::rc::Rc;
+use std::time::Instant;
+
+use podpmu_pmu::cgroup::CgroupId;
+use podpmu_pmu::monotonic_nanos;
+
+use super::report::unix_nanos;
+use super::verdict::{Known, Verdict};
+use super::workloads::{Origin, Workload};
+use super::{Engine, SETTLE};
+use crate::export::{Identity, Subject};
+
+impl Engine {
+    pub(super) fn reconcile(&mut self) {
+        let stale = std::mem::take(&mut self.stale);
+        stale.iter().for_each(|&key| self.recognise(key));
+        let decide = |key| Some((key, self.decide(key, self.workloads.all.get(&key)?)));
+        let decisions: Vec<_> = stale.into_iter().filter_map(decide).collect();
+
+        // A series starts and ends at a read: what a workload gains must not bring earlier counts,
+        // and what it loses gets a last report.
+        let (mut changing, mut losing) = (Vec::new(), Vec::new());
+        for (key, (verdict, _)) in &decisions {
+            let workload = &self.workloads.all[key];
+            let kept = workload.account.events().filter(|id| verdict.events.contains(id)).count();
+            let loses = workload.is_reported() && kept < workload.account.events().count();
+            if loses {
+                losing.push(*key);
+            }
+            if loses || (!workload.account.is_empty() && kept < verdict.events.len()) {
+                changing.push(*key);
+            }
+        }
+        if !changing.is_empty() {
+            self.read(&changing);
+            self.report(&losing, true);
+        }
+        for (key, (verdict, identity)) in decisions {
+            self.enforce(key, &verdict, identity);
+        }
+        self.source.counters.commit();
+    }
+
+    /// A sandbox's ID never reaches the pod's status. But a status that names one container also
+    /// names every older one that still runs, so whatever is older and unnamed is the sandbox.
+    fn recognise(&mut self, key: CgroupId) {
+        let Some(Workload { origin: Origin::Container { pod, id }, .. }) =
+            self.workloads.all.get(&key)
+        else {
+            return;
+        };
+        let Some(known) = self.pods.as_mut().and_then(|pods| pods.get_mut(pod)) else { return };
+        let named = |key: &CgroupId| {
+            self.workloads.all[key].container_id().is_some_and(|id| known.run(id).is_some())
+        };
+        let (is_named, younger_is_named) =
+            (named(&key), self.workloads.of_pod(pod).iter().any(|it| *it > key && named(it)));
+        known.runs.iter_mut().filter(|run| run.id == *id).for_each(|run| run.found = true);
+        if let Some(workload) = self.workloads.all.get_mut(&key) {
+            workload.sandbox =
+                !is_named && (workload.sandbox || (younger_is_named && workload.ended.is_none()));
+        }
+    }
+
+    fn decide(&self, key: CgroupId, workload: &Workload) -> (Verdict, Option<Identity>) {
+        let (known, subject) = match (&workload.origin, &self.pods) {
+            _ if workload.sandbox => return (Verdict::NOTHING, None),
+            (Origin::Cgroup(path), _) => (Known::Nothing, Some(Subject::Cgroup { path, id: key })),
+            (Origin::Container { pod, id }, None) => {
+                (Known::Nothing, Some(Subject::Bare { pod, id }))
+            }
+            (Origin::Container { pod, id }, Some(pods)) => {
+                match pods.get(pod).map(|pod| (pod, pod.run(id))) {
+                    Some((pod, Some(run))) => {
+                        (Known::Run(pod, run), Some(Subject::Container { pod, run }))
+                    }
+                    Some((pod, None)) => (Known::Pod(pod), None),
+                    None => (Known::Nothing, None),
+                }
+            }
+        };
+        let verdict = Verdict::of(known, &self.rules, &self.source.plan);
+        let identity =
+            subject.filter(|_| !verdict.events.is_empty()).map(|it| Identity::new(&self.node, &it));
+        (verdict, identity)
+    }
+
+    fn enforce(&mut self, key: CgroupId, verdict: &Verdict, identity: Option<Identity>) {
+        let Some(workload) = self.workloads.all.get_mut(&key) else { return };
+        let (monotonic, unix, born) = (monotonic_nanos(), unix_nanos(), workload.born.take());
+        let gains = !workload.is_reported()
+            || verdict.events.iter().any(|id| !workload.account.events().any(|it| it == *id));
+        workload.account.keep(verdict.events.iter().filter_map(|id| {
+            let counted = self.source.counted.get(id)?;
+            let start = born
+                .zip(counted.from_birth_since)
+                .map_or(monotonic, |(born, since)| born.max(since));
+            Some((
+                *id,
+                Rc::clone(&counted.metric),
+                unix.saturating_sub(monotonic.saturating_sub(start)),
+            ))
+        }));
+        let events: Rc<[_]> = verdict.events.as_slice().into();
+        workload
+            .cgroups
+            .iter()
+            .for_each(|&cgroup| self.source.counters.select(cgroup, Rc::clone(&events)));
+
+        workload.identity = identity;
+        workload.interval = verdict.interval;
+        let now = Instant::now();
+        workload.due = workload.is_reported().then(|| {
+            let regular = super::report::next_multiple(self.epoch, verdict.interval, now);
+            let first = (gains && self.output.reports_changes_at_once())
+                .then(|| *self.settle_at.get_or_insert(now + SETTLE));
+            [workload.due, first].into_iter().flatten().fold(regular, Instant::min)
+        });
+    }
+}

@@ -1,0 +1,152 @@
+//! When workloads are read and reported, and when they are forgotten.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use podpmu_pmu::cgroup::CgroupId;
+
+use super::Engine;
+use super::workloads::{Origin, Workload};
+use crate::export::Report;
+use crate::plan::Rule;
+
+/// How long the counts of a container that has ended wait for its pod's status to name it.
+const NAME_PATIENCE: Duration = Duration::from_secs(600);
+/// How many such containers may wait.
+const MAX_UNNAMED: usize = 4096;
+const IDLE_INTERVAL: Duration = Duration::from_secs(30);
+
+pub fn unix_nanos() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64)
+}
+
+/// The first instant after `now` that is a whole number of intervals from `epoch`.
+pub fn next_multiple(epoch: Instant, interval: Duration, now: Instant) -> Instant {
+    let into_interval = now.saturating_duration_since(epoch).as_nanos() % interval.as_nanos();
+    now + interval - Duration::from_nanos(into_interval as u64)
+}
+
+impl Engine {
+    /// When the shortest interval next ends.
+    pub fn next_interval_end(&self, now: Instant) -> Instant {
+        next_multiple(
+            self.epoch,
+            self.rules.iter().map(Rule::interval).min().unwrap_or(IDLE_INTERVAL),
+            now,
+        )
+    }
+
+    /// When [`Self::tick`] next has work.
+    pub fn next_due(&self) -> Option<Instant> {
+        self.workloads.all.values().filter_map(|workload| workload.due).chain(self.settle_at).min()
+    }
+
+    /// Starts every workload's first interval at `now`.
+    pub(super) fn schedule_all(&mut self, now: Instant) {
+        for workload in self.workloads.all.values_mut().filter(|it| it.is_reported()) {
+            let at_once = self.settle_at.filter(|_| self.output.reports_changes_at_once());
+            workload.due = at_once.or(Some(now + workload.interval));
+        }
+    }
+
+    /// Reports what is due at `now`, or everything if this is the `last` time.
+    pub fn tick(&mut self, now: Instant, last: bool) {
+        self.settle_at.take_if(|time| *time <= now);
+        let at_once = self.output.reports_changes_at_once();
+        let (mut due, mut to_read) = (Vec::new(), Vec::new());
+        for (&key, workload) in &self.workloads.all {
+            let ended = workload.ended.is_some();
+            let is_due = workload.due.is_some_and(|time| time <= now || last || (ended && at_once));
+            if is_due {
+                due.push(key);
+            }
+            if is_due || ended {
+                to_read.push(key);
+            }
+        }
+        self.read(&to_read);
+        if self.pods.is_none() {
+            due.retain(|&key| !self.turns_out_to_be_sandbox(key));
+        }
+        self.report(&due, false);
+        for key in due {
+            if let Some(workload) = self.workloads.all.get_mut(&key) {
+                workload.due = workload
+                    .ended
+                    .is_none()
+                    .then(|| next_multiple(self.epoch, workload.interval, now));
+            }
+        }
+        self.forget_ended(now);
+        self.reconcile();
+    }
+
+    /// Without a pod's status, only its one process gives a pause container away.
+    fn turns_out_to_be_sandbox(&mut self, key: CgroupId) -> bool {
+        let Some(workload) = self.workloads.all.get_mut(&key) else { return false };
+        if workload.container_id().is_some() && workload.account.is_unreported() {
+            workload.sandbox = self.source.counters.process_names(key).take(2).eq(["pause"]);
+        }
+        if workload.sandbox {
+            workload.identity = None;
+            self.stale.insert(key);
+        }
+        workload.sandbox
+    }
+
+    /// `closing` says that some of the series end here.
+    pub(super) fn report(&mut self, keys: &[CgroupId], closing: bool) {
+        let time = unix_nanos();
+        for &key in keys {
+            let Some(Workload { identity: Some(identity), account, .. }) =
+                self.workloads.all.get_mut(&key)
+            else {
+                continue;
+            };
+            let points: Vec<_> = account.close_interval(time).collect();
+            if !points.is_empty() {
+                self.output.add(&Report { key, identity, points: &points, closing });
+            }
+        }
+        if !keys.is_empty() {
+            let live = self
+                .workloads
+                .all
+                .values()
+                .filter(|it| it.is_reported() && it.ended.is_none())
+                .count();
+            self.health.set_workloads(live);
+            self.output.limit_backlog(live);
+        }
+    }
+
+    /// Ended workloads have just been read, so they go unless a report or a name is still to come.
+    fn forget_ended(&mut self, now: Instant) {
+        let (mut done, mut waiting) = (Vec::new(), 0);
+        for (&key, workload) in self.workloads.all.iter().rev() {
+            let (Some(ended), None) = (workload.ended, workload.due) else { continue };
+            if workload.identity.is_none() && !workload.account.is_empty() {
+                let pod_is_gone = match (&workload.origin, &self.pods) {
+                    (Origin::Container { pod, .. }, Some(pods)) => {
+                        pods.get(pod).is_some_and(|pod| pod.deleted)
+                    }
+                    _ => true,
+                };
+                waiting += 1;
+                if !pod_is_gone && waiting <= MAX_UNNAMED && now < ended + NAME_PATIENCE {
+                    continue;
+                }
+                self.health.dropped("unnamed", 1);
+            }
+            done.push(key);
+        }
+        for workload in done.into_iter().filter_map(|key| self.workloads.remove(key)) {
+            workload
+                .cgroups
+                .into_iter()
+                .for_each(|cgroup| self.source.counters.select(cgroup, [].into()));
+        }
+        if let Some(pods) = &mut self.pods {
+            pods.forget_deleted(|pod| !self.workloads.of_pod(pod).is_empty());
+        }
+    }
+}

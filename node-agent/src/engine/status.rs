@@ -1,0 +1,102 @@
+//! What is measured on this node, and why the rest is not.
+
+use std::collections::BTreeSet;
+
+use podpmu_crds::{Gap, NodePolicyStatus, NodeStatus};
+
+use super::Engine;
+use super::workloads::Workload;
+use crate::discovery::{Pod, Run};
+use crate::plan::{Rule, gap};
+
+impl Engine {
+    pub fn status(&self) -> NodeStatus {
+        let mut policies = Vec::new();
+        for (rule, grant) in self.rules.iter().zip(&self.source.plan.grants) {
+            let mut status = NodePolicyStatus {
+                config: rule.name.clone(),
+                observed_generation: rule.generation,
+                ..Default::default()
+            };
+            let mut gaps = BTreeSet::new();
+            for container in self.matched_by(rule) {
+                status.matched_containers += 1;
+                match container.map_or_else(|| Some(no_cgroup()), |it| self.refusal(it)) {
+                    Some(gap) => drop(gaps.insert(gap)),
+                    None => status.measured_containers += u32::from(!grant.events.is_empty()),
+                }
+            }
+            status.gaps = grant.gaps.iter().cloned().chain(gaps).collect();
+            policies.push(status);
+        }
+        let watch_gap = self.source.counters.watch_problem().map(|problem| gap(problem, None));
+        let gaps: Vec<_> = self.output.gap().into_iter().chain(watch_gap).collect();
+        let all_gaps = gaps.iter().chain(policies.iter().flat_map(|it| &it.gaps));
+        let reasons: BTreeSet<_> = all_gaps.map(|gap| gap.reason.as_str()).collect();
+        let measured =
+            |it: &&Workload| it.is_reported() && it.ended.is_none() && self.refusal(it).is_none();
+        NodeStatus {
+            agent_version: crate::VERSION.into(),
+            kernel: podpmu_pmu::machine::kernel_release(),
+            cpu_model: self.node.cpu_model.clone().unwrap_or_default(),
+            cgroup_version: self.source.hierarchy.version.to_string(),
+            backend: self.source.counters.backend().to_string(),
+            measured_containers: self.workloads.all.values().filter(measured).count() as u32,
+            events: self.source.counted.values().map(|it| it.status.clone()).collect(),
+            gap_reasons: Vec::from_iter(reasons).join(","),
+            policies,
+            gaps,
+        }
+    }
+
+    /// The running containers that a rule selects, each with its workload if that was found.
+    fn matched_by(&self, rule: &Rule) -> Vec<Option<&Workload>> {
+        let Some(pods) = &self.pods else {
+            return self
+                .workloads
+                .all
+                .values()
+                .filter(|it| !it.sandbox && it.ended.is_none())
+                .map(Some)
+                .collect();
+        };
+        let mut matched = Vec::new();
+        for pod in pods.iter().filter(|pod| !pod.deleted && rule.selects_pod(pod)) {
+            for run in
+                pod.runs.iter().filter(|run| run.running && rule.selects_container(&run.container))
+            {
+                // The status lags: a run whose cgroup was found and has gone is not missing.
+                let workload = self.live_workload(pod, run);
+                if workload.is_some() || !run.found {
+                    matched.push(workload);
+                }
+            }
+        }
+        matched
+    }
+
+    fn live_workload(&self, pod: &Pod, run: &Run) -> Option<&Workload> {
+        let mut containers =
+            self.workloads.of_pod(&pod.key).iter().filter_map(|key| self.workloads.all.get(key));
+        containers.find(|it| it.ended.is_none() && it.container_id() == Some(&run.id))
+    }
+
+    fn refusal(&self, workload: &Workload) -> Option<Gap> {
+        workload
+            .cgroups
+            .iter()
+            .find_map(|&id| self.source.counters.refusal(id))
+            .map(|problem| gap(problem, None))
+    }
+}
+
+fn no_cgroup() -> Gap {
+    Gap {
+        reason: "CgroupNotFound".into(),
+        event: None,
+        message: "a running container has no cgroup in the hierarchy that perf events use".into(),
+        remedy: "Sandboxed runtimes such as Kata and gVisor make none. For others, check that the \
+                 agent sees the host's /sys/fs/cgroup."
+            .into(),
+    }
+}

@@ -1,0 +1,120 @@
+//! The containers, and without a cluster the other cgroups, that may be measured.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use podpmu_pmu::cgroup::CgroupId;
+
+use super::account::Account;
+use crate::export::Identity;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Origin {
+    Container { pod: String, id: String },
+    Cgroup(PathBuf),
+}
+
+pub struct Workload {
+    pub origin: Origin,
+    /// Usually one. A runtime can give a container a second, under another of the kubelet's roots.
+    pub cgroups: Vec<CgroupId>,
+    live_cgroups: usize,
+    pub ended: Option<Instant>,
+    /// When its cgroup was made, on the monotonic clock, until its first series start from that.
+    pub born: Option<u64>,
+    /// Whether it is known to be a pod's pause container.
+    pub sandbox: bool,
+    /// Absent until its pod's status names it. It is counted meanwhile, and not reported.
+    pub identity: Option<Identity>,
+    pub account: Account,
+    pub interval: Duration,
+    pub due: Option<Instant>,
+}
+
+/// A workload goes by the ID of its first cgroup, so they sort by age.
+#[derive(Default)]
+pub struct Workloads {
+    pub all: BTreeMap<CgroupId, Workload>,
+    by_cgroup: HashMap<CgroupId, CgroupId>,
+    by_pod: HashMap<String, Vec<CgroupId>>,
+}
+
+impl Workloads {
+    /// Returns the workload's key.
+    pub fn appeared(&mut self, cgroup: CgroupId, origin: Origin, born: Option<u64>) -> CgroupId {
+        let mut key = cgroup;
+        if let Origin::Container { pod, .. } = &origin {
+            let siblings = self.by_pod.entry(pod.clone()).or_default();
+            match siblings
+                .iter()
+                .find(|key| self.all.get(key).is_some_and(|it| it.origin == origin))
+            {
+                Some(&twin) => key = twin,
+                None => siblings.push(key),
+            }
+        }
+        self.by_cgroup.insert(cgroup, key);
+        let workload = self.all.entry(key).or_insert_with(|| Workload {
+            origin,
+            cgroups: Vec::with_capacity(1),
+            live_cgroups: 0,
+            ended: None,
+            born,
+            sandbox: false,
+            identity: None,
+            account: Account::default(),
+            interval: Duration::MAX,
+            due: None,
+        });
+        workload.cgroups.push(cgroup);
+        workload.live_cgroups += 1;
+        workload.ended = None;
+        key
+    }
+
+    pub fn vanished(&mut self, cgroup: CgroupId, now: Instant) {
+        if let Some(workload) = self.of_cgroup_mut(cgroup) {
+            workload.live_cgroups = workload.live_cgroups.saturating_sub(1);
+            workload.ended = (workload.live_cgroups == 0).then_some(now);
+        }
+    }
+
+    pub fn of_cgroup_mut(&mut self, cgroup: CgroupId) -> Option<&mut Workload> {
+        self.all.get_mut(self.by_cgroup.get(&cgroup)?)
+    }
+
+    pub fn of_pod(&self, pod: &str) -> &[CgroupId] {
+        self.by_pod.get(pod).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn remove(&mut self, key: CgroupId) -> Option<Workload> {
+        let workload = self.all.remove(&key)?;
+        for cgroup in &workload.cgroups {
+            self.by_cgroup.remove(cgroup);
+        }
+        if let Origin::Container { pod, .. } = &workload.origin
+            && let Some(siblings) = self.by_pod.get_mut(pod)
+        {
+            siblings.retain(|&it| it != key);
+            if siblings.is_empty() {
+                self.by_pod.remove(pod);
+            }
+        }
+        Some(workload)
+    }
+}
+
+impl Workload {
+    pub fn container_id(&self) -> Option<&str> {
+        match &self.origin {
+            Origin::Container { id, .. } => Some(id),
+            Origin::Cgroup(_) => None,
+        }
+    }
+
+    pub fn is_reported(&self) -> bool {
+        self.identity.is_some() && !self.account.is_empty()
+    }
+}

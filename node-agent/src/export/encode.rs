@@ -1,0 +1,236 @@
+//! Encodes a report as OTLP.
+//!
+//! Encoded protobuf messages of one type merge when they are joined. So all that does not change
+//! is encoded once, and a report only nests those pieces around its numbers.
+
+use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
+use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value;
+use opentelemetry_proto::tonic::metrics::v1::{
+    AggregationTemporality, NumberDataPoint, ScopeMetrics, Sum,
+};
+use prost::Message;
+use prost::encoding::{WireType, encode_key, encode_varint};
+
+use super::{Point, Report, metric};
+
+// Field numbers in OTLP's metrics.proto.
+const REQUEST_RESOURCE_METRICS: u32 = 1;
+const RESOURCE_SCOPE_METRICS: u32 = 2;
+const SCOPE_METRICS: u32 = 2;
+const METRIC_GAUGE: u32 = 5;
+const METRIC_SUM: u32 = 7;
+const DATA_POINTS: u32 = 1;
+
+pub fn key_values<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<KeyValue> {
+    let text =
+        |value: &str| Some(AnyValue { value: Some(any_value::Value::StringValue(value.into())) });
+    pairs
+        .into_iter()
+        .map(|(key, value)| KeyValue { key: key.into(), value: text(value), ..Default::default() })
+        .collect()
+}
+
+/// An encoded data point with only these attributes.
+pub fn encode_attributes<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<u8> {
+    NumberDataPoint { attributes: key_values(pairs), ..Default::default() }.encode_to_vec()
+}
+
+pub struct Encoder {
+    scope: Vec<u8>,
+    sum: Vec<u8>,
+    coverage: Vec<u8>,
+    buffer: Vec<u8>,
+}
+
+impl Encoder {
+    pub fn new() -> Self {
+        let scope = InstrumentationScope {
+            name: "podpmu".into(),
+            version: crate::VERSION.into(),
+            ..Default::default()
+        };
+        let sum = Sum {
+            aggregation_temporality: AggregationTemporality::Cumulative.into(),
+            is_monotonic: true,
+            ..Default::default()
+        };
+        Self {
+            scope: ScopeMetrics { scope: Some(scope), ..Default::default() }.encode_to_vec(),
+            sum: sum.encode_to_vec(),
+            coverage: metric::header("podpmu.coverage", "1"),
+            buffer: Vec::new(),
+        }
+    }
+
+    /// An export request with this one report. Several join into one request.
+    pub fn encode(&mut self, report: &Report<'_>) -> &[u8] {
+        let mut out = std::mem::take(&mut self.buffer);
+        out.clear();
+        nest(&mut out, REQUEST_RESOURCE_METRICS, &report.identity.resource, |out| {
+            nest(out, RESOURCE_SCOPE_METRICS, &self.scope, |out| {
+                for points in report.points.chunk_by(|a, b| a.metric.name == b.metric.name) {
+                    self.sum(out, points, &report.identity.point_attributes);
+                }
+                self.coverage(out, report.points, &report.identity.point_attributes);
+            });
+        });
+        self.buffer = out;
+        &self.buffer
+    }
+
+    fn sum(&self, out: &mut Vec<u8>, points: &[Point<'_>], identity: &[u8]) {
+        let Some(first) = points.iter().find(|point| point.total.is_some()) else { return };
+        nest(out, SCOPE_METRICS, &first.metric.header, |out| {
+            nest(out, METRIC_SUM, &self.sum, |out| {
+                for point in points {
+                    // The zero lets increase() see a container that ends within one interval.
+                    let zero = point.opens().then_some((point.start, 0));
+                    for (time, count) in
+                        zero.into_iter().chain(point.total.map(|total| (point.time, total)))
+                    {
+                        let value = match point.metric.scale {
+                            1.0 => Value::AsInt(count.try_into().unwrap_or(i64::MAX)),
+                            scale => Value::AsDouble(count as f64 * scale),
+                        };
+                        data_point(
+                            out,
+                            [identity, &point.metric.attributes],
+                            point.start,
+                            time,
+                            value,
+                        );
+                    }
+                }
+            });
+        });
+    }
+
+    fn coverage(&self, out: &mut Vec<u8>, points: &[Point<'_>], identity: &[u8]) {
+        let covered = || points.iter().filter_map(|point| Some((point, point.coverage?)));
+        if covered().next().is_none() {
+            return;
+        }
+        nest(out, SCOPE_METRICS, &self.coverage, |out| {
+            nest(out, METRIC_GAUGE, &[], |out| {
+                for (index, (point, share)) in covered().enumerate() {
+                    if covered()
+                        .take(index)
+                        .all(|(earlier, _)| earlier.metric.group != point.metric.group)
+                    {
+                        data_point(
+                            out,
+                            [identity, &point.metric.group_attributes],
+                            0,
+                            point.time,
+                            Value::AsDouble(share),
+                        );
+                    }
+                }
+            });
+        });
+    }
+}
+
+fn data_point(out: &mut Vec<u8>, attributes: [&[u8]; 2], start: u64, time: u64, value: Value) {
+    nest(out, DATA_POINTS, attributes[0], |out| {
+        out.extend_from_slice(attributes[1]);
+        NumberDataPoint {
+            start_time_unix_nano: start,
+            time_unix_nano: time,
+            value: Some(value),
+            ..Default::default()
+        }
+        .encode_raw(out);
+    });
+}
+
+/// Writes a message as a field: first its `fixed` part, then whatever `rest` adds.
+fn nest(out: &mut Vec<u8>, field: u32, fixed: &[u8], rest: impl FnOnce(&mut Vec<u8>)) {
+    encode_key(field, WireType::LengthDelimited, out);
+    // Nearly every length takes two bytes. Only the others make the message move.
+    let at = out.len();
+    out.extend([0; 2]);
+    out.extend_from_slice(fixed);
+    rest(out);
+    let length = out.len() - at - 2;
+    if (1 << 7..1 << 14).contains(&length) {
+        encode_varint(length as u64, &mut &mut out[at..]);
+    } else {
+        let mut varint = [0; 10];
+        encode_varint(length as u64, &mut &mut varint[..]);
+        out.splice(at..at + 2, varint.into_iter().take(prost::length_delimiter_len(length)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+    use opentelemetry_proto::tonic::metrics::v1::metric::Data;
+
+    use super::super::{Identity, Metric, NodeIdentity, Subject};
+    use super::*;
+
+    /// Each data point as a line of text, after a trip through OTLP's own decoder.
+    fn decoded(path: &str, points: &[Point<'_>]) -> Vec<String> {
+        let node = NodeIdentity::new("node".into(), false, Vec::new());
+        let identity = Identity::new(&node, &Subject::Cgroup { path: path.as_ref(), id: 7 });
+        let bytes = Encoder::new()
+            .encode(&Report { key: 7, identity: &identity, points, closing: false })
+            .to_vec();
+        let mut request = ExportMetricsServiceRequest::decode(&*bytes).unwrap();
+        assert_eq!(request.encoded_len(), bytes.len());
+        let mut lines = Vec::new();
+        for metric in request.resource_metrics.remove(0).scope_metrics.remove(0).metrics {
+            let points = match metric.data.unwrap() {
+                Data::Sum(sum) if sum.is_monotonic && sum.aggregation_temporality == 2 => {
+                    sum.data_points
+                }
+                Data::Gauge(gauge) => gauge.data_points,
+                other => panic!("{other:?}"),
+            };
+            for point in points {
+                assert_eq!(point.attributes[0], key_values([("podpmu.cgroup.path", path)])[0]);
+                let keys: Vec<_> = point.attributes[1..].iter().map(|it| &it.key).collect();
+                let (start, time) = (point.start_time_unix_nano, point.time_unix_nano);
+                lines.push(format!(
+                    "{} {} {keys:?} {start}-{time} {:?}",
+                    metric.name,
+                    metric.unit,
+                    point.value.unwrap()
+                ));
+            }
+        }
+        lines
+    }
+
+    #[test]
+    fn a_report_decodes_to_its_points_at_any_size() {
+        let [clock, cycles, a, b] = ["cpu-clock", "cycles", "x/a/", "x/b/"].map(Metric::for_test);
+        let point = |metric, total, previous, coverage| Point {
+            metric,
+            start: 1,
+            time: 9,
+            total,
+            previous,
+            coverage,
+        };
+        let points = [
+            point(&clock, Some(2_000_000_000), None, None),
+            point(&cycles, None, None, Some(0.0)),
+            point(&a, Some(3), Some((5, 1)), Some(0.0)),
+            point(&b, Some(4), Some((5, 1)), None),
+        ];
+        for length in [1, 100, 20_000] {
+            assert_eq!(
+                decoded(&"p".repeat(length), &points),
+                [
+                    "podpmu.perf.cpu_clock s [] 1-1 AsDouble(0.0)",
+                    "podpmu.perf.cpu_clock s [] 1-9 AsDouble(2.0)",
+                    r#"podpmu.perf.events {event} ["event"] 1-9 AsInt(3)"#,
+                    r#"podpmu.perf.events {event} ["event"] 1-9 AsInt(4)"#,
+                    r#"podpmu.coverage 1 ["group"] 0-9 AsDouble(0.0)"#,
+                ]
+            );
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Reports that wait to be sent. A newer one takes the place of an older one of the same workload,
+//! so a Collector that is away costs no memory for each interval.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+pub struct Entry {
+    turn: u64,
+    /// The workload, if a later report of it may take this one's place.
+    replaceable_by: Option<u64>,
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Default)]
+pub struct Outbox {
+    waiting: BTreeMap<u64, Entry>,
+    /// The turn of each workload's replaceable report, whether that waits or is being sent.
+    latest: HashMap<u64, u64>,
+    next_turn: u64,
+}
+
+impl Outbox {
+    pub fn put(&mut self, workload: u64, bytes: Vec<u8>, irreplaceable: bool) {
+        let replaced = self.latest.remove(&workload).and_then(|turn| self.waiting.remove(&turn));
+        // Keeping its place in line means that a slow Collector starves nobody.
+        let turn = replaced.map_or(self.next_turn, |entry| entry.turn);
+        self.next_turn += 1;
+        if !irreplaceable {
+            self.latest.insert(workload, turn);
+        }
+        self.waiting.insert(
+            turn,
+            Entry { turn, replaceable_by: (!irreplaceable).then_some(workload), bytes },
+        );
+    }
+
+    /// The oldest reports: as many as fit in `bytes`, and at least one if any waits.
+    pub fn take(&mut self, bytes: usize) -> Vec<Entry> {
+        let (mut batch, mut size) = (Vec::new(), 0);
+        while let Some(next) = self.waiting.first_entry() {
+            size += next.get().bytes.len();
+            if size > bytes && !batch.is_empty() {
+                break;
+            }
+            batch.push(next.remove());
+        }
+        batch
+    }
+
+    /// Ends a batch that was sent or given up.
+    pub fn finish(&mut self, batch: &[Entry]) {
+        for entry in batch {
+            if let Some(workload) = entry.replaceable_by.filter(|_| !self.is_replaced(entry)) {
+                self.latest.remove(&workload);
+            }
+        }
+    }
+
+    pub fn put_back(&mut self, batch: Vec<Entry>) {
+        for entry in batch {
+            if !self.is_replaced(&entry) {
+                self.waiting.insert(entry.turn, entry);
+            }
+        }
+    }
+
+    /// Drops the oldest reports beyond `limit`, and says how many.
+    pub fn truncate(&mut self, limit: usize) -> usize {
+        let excess = self.waiting.len().saturating_sub(limit);
+        let dropped: Vec<_> =
+            (0..excess).filter_map(|_| self.waiting.pop_first()).map(|(_, entry)| entry).collect();
+        self.finish(&dropped);
+        excess
+    }
+
+    fn is_replaced(&self, entry: &Entry) -> bool {
+        entry.replaceable_by.is_some_and(|workload| self.latest.get(&workload) != Some(&entry.turn))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn text(batch: &[Entry]) -> String {
+        Vec::from_iter(batch.iter().map(|entry| String::from_utf8_lossy(&entry.bytes))).join(" ")
+    }
+
+    #[test]
+    fn a_long_outage_keeps_the_first_and_the_latest_report() {
+        let mut outbox = Outbox::default();
+        for interval in 0..1000 {
+            let batch = outbox.take(99);
+            outbox.put(1, format!("a{interval}").into(), interval == 0);
+            outbox.put(2, format!("b{interval}").into(), interval == 0);
+            outbox.put_back(batch);
+        }
+        let batch = outbox.take(99);
+        assert_eq!(text(&batch), "a0 b0 a999 b999");
+        outbox.finish(&batch);
+        assert!(outbox.latest.is_empty() && outbox.waiting.is_empty());
+    }
+
+    #[test]
+    fn one_workloads_reports_leave_in_order() {
+        let mut outbox = Outbox::default();
+        for (report, irreplaceable) in [("a1", false), ("a2", true), ("a3", false)] {
+            outbox.put(1, report.into(), irreplaceable);
+        }
+        assert_eq!(text(&outbox.take(99)), "a2 a3");
+    }
+
+    #[test]
+    fn batches_and_the_backlog_keep_to_their_limits() {
+        let mut outbox = Outbox::default();
+        (0..6).for_each(|workload| outbox.put(workload, format!("w{workload}").into(), false));
+        assert_eq!(outbox.truncate(4), 2);
+        assert_eq!((text(&outbox.take(5)), text(&outbox.take(1))), ("w2 w3".into(), "w4".into()));
+    }
+}

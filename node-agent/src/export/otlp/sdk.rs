@@ -1,0 +1,63 @@
+//! Exports the agent's own metrics with the OpenTelemetry SDK, over the same connection.
+
+use bytes::Bytes;
+use http::{Request, Response};
+use opentelemetry::KeyValue;
+use opentelemetry_http::HttpError;
+use opentelemetry_otlp::{
+    MetricExporter, Protocol, WithExportConfig, WithHttpConfig, WithTonicConfig,
+};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::metrics::SdkMeterProvider;
+use tokio::runtime::Handle;
+
+use super::transport::{Connection, HttpClient, Transport};
+use crate::export::NodeIdentity;
+
+pub fn start(transport: &Transport, node: &NodeIdentity) -> anyhow::Result<()> {
+    // The exporter reads the headers and the compression from the environment by itself.
+    let builder = MetricExporter::builder();
+    let exporter = match &transport.connection {
+        Connection::Grpc(channel) => builder.with_tonic().with_channel(channel.clone()).build()?,
+        Connection::Http(client) => builder
+            .with_http()
+            .with_protocol(Protocol::HttpBinary)
+            .with_endpoint(transport.settings.url.to_string())
+            .with_http_client(OnRuntime {
+                client: client.clone(),
+                runtime: Handle::current(),
+                timeout: transport.settings.timeout,
+            })
+            .build()?,
+    };
+    let attributes =
+        node.attributes.iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone()));
+    let resource = Resource::builder_empty()
+        .with_attributes(attributes)
+        .with_service_name("podpmu-agent")
+        .with_attribute(KeyValue::new("service.version", crate::VERSION))
+        .with_attribute(KeyValue::new("service.instance.id", node.name.clone()))
+        .build();
+    let provider =
+        SdkMeterProvider::builder().with_resource(resource).with_periodic_exporter(exporter);
+    opentelemetry::global::set_meter_provider(provider.build());
+    Ok(())
+}
+
+/// The SDK exports from a thread of its own, which has no tokio runtime.
+#[derive(Debug)]
+struct OnRuntime {
+    client: HttpClient,
+    runtime: Handle,
+    timeout: std::time::Duration,
+}
+
+#[async_trait::async_trait]
+impl opentelemetry_http::HttpClient for OnRuntime {
+    async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
+        let (client, timeout) = (self.client.clone(), self.timeout);
+        self.runtime
+            .spawn(async move { tokio::time::timeout(timeout, client.send(request)).await? })
+            .await?
+    }
+}

@@ -1,0 +1,182 @@
+//! Empties the outbox, with the specification's retries.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use podpmu_crds::Gap;
+use tokio::sync::Notify;
+
+use super::outbox::Outbox;
+use super::reply::{CHECK_COLLECTOR, Next};
+use super::transport::Transport;
+use crate::export::Health;
+use crate::text::printable;
+
+/// Well under gRPC's usual 4 MiB, and under the 1 MiB of a stock nginx.
+const MAX_REQUEST_BYTES: usize = 256 << 10;
+/// Reports that may wait besides two for each live workload: those of containers that have ended.
+const BACKLOG: usize = 2048;
+/// A Collector cannot ask for a longer pause than this.
+const MAX_PAUSE: Duration = Duration::from_secs(300);
+
+struct Shared {
+    outbox: RefCell<Outbox>,
+    wake: Notify,
+    gap: RefCell<Option<Gap>>,
+    gap_changed: Notify,
+    closing: Cell<bool>,
+    health: Health,
+}
+
+/// The engine's end.
+#[derive(Clone)]
+pub struct Queue(Rc<Shared>);
+
+pub struct Sender {
+    shared: Rc<Shared>,
+    transport: Transport,
+    request_limit: usize,
+}
+
+pub fn pair(transport: Transport) -> (Queue, Sender) {
+    let shared = Rc::new(Shared {
+        outbox: RefCell::default(),
+        wake: Notify::new(),
+        gap: RefCell::default(),
+        gap_changed: Notify::new(),
+        closing: Cell::new(false),
+        health: Health::new(),
+    });
+    (Queue(Rc::clone(&shared)), Sender { shared, transport, request_limit: MAX_REQUEST_BYTES })
+}
+
+impl Queue {
+    pub fn put(&self, workload: u64, request: Vec<u8>, irreplaceable: bool) {
+        self.0.outbox.borrow_mut().put(workload, request, irreplaceable);
+        self.0.wake.notify_one();
+    }
+
+    pub fn limit(&self, live_workloads: usize) {
+        let dropped = self.0.outbox.borrow_mut().truncate(2 * live_workloads + BACKLOG);
+        if dropped > 0 {
+            self.0.health.dropped("backlog", dropped);
+        }
+    }
+
+    /// Why the last request did not arrive whole.
+    pub fn gap(&self) -> Option<Gap> {
+        self.0.gap.borrow().clone()
+    }
+
+    pub async fn gap_changed(&self) {
+        self.0.gap_changed.notified().await;
+    }
+
+    /// Makes the sender try what is left once, and return.
+    pub fn close(&self) {
+        self.0.closing.set(true);
+        self.0.wake.notify_one();
+    }
+}
+
+fn backoff() -> ExponentialBackoff {
+    let builder = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(250))
+        .with_max_delay(Duration::from_secs(5));
+    builder.with_jitter().without_max_times().build()
+}
+
+impl Sender {
+    pub async fn run(mut self) {
+        let mut delays = backoff();
+        loop {
+            let last_try = self.shared.closing.get();
+            match self.send_waiting().await {
+                _ if last_try => return,
+                None => {
+                    delays = backoff();
+                    self.shared.wake.notified().await;
+                }
+                Some(asked) => {
+                    self.pause(asked.min(MAX_PAUSE), delays.next().unwrap_or(MAX_PAUSE)).await
+                }
+            }
+        }
+    }
+
+    /// Closing cuts our own delay short, but not one that the Collector asked for.
+    async fn pause(&self, asked: Duration, own: Duration) {
+        let closed = async {
+            while !self.shared.closing.get() {
+                self.shared.wake.notified().await;
+            }
+        };
+        let (_closed_or_waited, ()) =
+            tokio::join!(tokio::time::timeout(own, closed), tokio::time::sleep(asked));
+    }
+
+    /// Sends until nothing waits, or returns the pause that a failure asks for.
+    async fn send_waiting(&mut self) -> Option<Duration> {
+        loop {
+            let batch = self.shared.outbox.borrow_mut().take(self.request_limit);
+            if batch.is_empty() {
+                return None;
+            }
+            let request = Vec::from_iter(batch.iter().map(|entry| entry.bytes.as_slice())).concat();
+            let size = request.len();
+            let result = self.transport.send(request.into()).await;
+            let mut outbox = self.shared.outbox.borrow_mut();
+            let failure = match result {
+                Ok(answer) => {
+                    outbox.finish(&batch);
+                    let rejection = answer.partial_success.filter(|it| it.rejected_data_points > 0);
+                    let cause = rejection.map(|it| {
+                        format!(
+                            "it rejected some data points: {}",
+                            printable(&it.error_message, 300)
+                        )
+                    });
+                    self.set_gap(cause.map(|cause| (cause, CHECK_COLLECTOR)));
+                    continue;
+                }
+                Err(failure) => failure,
+            };
+            self.shared.health.export_failed();
+            if failure.next == Next::Split && batch.len() > 1 {
+                self.request_limit = size / 2;
+                outbox.put_back(batch);
+                continue;
+            }
+            self.set_gap(Some((failure.cause, failure.remedy)));
+            if let Next::Retry(pause) = failure.next {
+                outbox.put_back(batch);
+                return Some(pause);
+            }
+            outbox.finish(&batch);
+            self.shared.health.dropped("refused", batch.len());
+        }
+    }
+
+    /// The first cause stands for as long as the remedy is the same, since causes can hold
+    /// numbers that differ each time, and every change is logged and written to the cluster.
+    fn set_gap(&self, trouble: Option<(String, &str)>) {
+        let mut gap = self.shared.gap.borrow_mut();
+        if gap.as_ref().map(|gap| gap.remedy.as_str()) == trouble.as_ref().map(|it| it.1) {
+            return;
+        }
+        let destination = self.transport.settings.destination();
+        *gap = trouble.map(|(cause, remedy)| Gap {
+            reason: "ExportFailing".into(),
+            event: None,
+            message: format!("cannot export to {destination}: {cause}"),
+            remedy: remedy.into(),
+        });
+        match &*gap {
+            Some(gap) => tracing::warn!("{gap}"),
+            None => tracing::info!("exporting to {destination} again"),
+        }
+        self.shared.gap_changed.notify_one();
+    }
+}

@@ -1,0 +1,86 @@
+#!/usr/bin/env bash
+# Runs the tiers named, or all. A tier that cannot run here says why; under CI that is a failure.
+# shellcheck source=scripts/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+ALL_TIERS=(lint unit samples chart kernel cluster)
+export LAB_DIR=${LAB_DIR:-$CACHE/cluster}
+skipped=()
+
+skip() {
+  [[ -z ${CI:-} ]] || die "the $tier tier cannot run: $1"
+  skipped+=("$tier: $1")
+}
+
+# Prints the path of a test target's binary, so that root can run it without cargo.
+test_binary() {
+  cargo test --locked --workspace --no-run --message-format=json-render-diagnostics |
+    sed -n 's|.*"executable":"\([^"]*/deps/'"$1"'-[^"]*\)".*|\1|p'
+}
+
+has_lab_tools() {
+  if ! can_be_root || ! command -v micromamba >/dev/null || ! grep -qx ID=debian /etc/os-release; then
+    skip "its tools need Debian, root or sudo, and micromamba"
+    return 1
+  fi
+  as_root tests/lab/cluster.sh install || die "the cluster's tools did not install"
+}
+
+tier_lint() {
+  scripts/install.sh lint
+  cargo fmt --all --check
+  cargo clippy --locked --workspace --all-targets -- --deny warnings
+  shellcheck --external-sources .ci/run {scripts,image,tests/lab}/*.sh
+  clang-format --dry-run --Werror node-agent/pmu/src/counters/bpf/programs/*
+}
+
+tier_unit() { cargo test --locked --workspace; }
+
+tier_samples() {
+  if [[ -z ${PODPMU_SAMPLES:-} ]]; then
+    skip "PODPMU_SAMPLES names no folder of captures from other machines"
+    return
+  fi
+  "$(test_binary samples)" --ignored
+}
+
+tier_chart() {
+  has_lab_tools || return 0
+  "$LAB_DIR/tools/bin/helm" lint --strict charts/podpmu --set otlp.endpoint=http://collector:4317
+  PATH=$LAB_DIR/tools/bin:$PATH "$(test_binary chart)" --ignored
+}
+
+tier_kernel() {
+  if ! can_be_root || [[ ! -e /sys/kernel/btf/vmlinux ]]; then
+    skip "it needs root or sudo, and a kernel with BTF"
+    return
+  fi
+  scripts/install.sh kernel
+  as_root "$(test_binary kernel)" --ignored --test-threads=1
+}
+
+tier_cluster() {
+  if [[ ! -d /sys/fs/cgroup/unified ]]; then
+    skip "the test cluster needs a host with hybrid cgroups"
+    return
+  fi
+  has_lab_tools || return 0
+  local binary
+  binary=$(test_binary cluster)
+  make --no-print-directory image
+  trap 'as_root tests/lab/cluster.sh down' EXIT
+  as_root tests/lab/cluster.sh up
+  as_root tests/lab/cluster.sh load-image target/image/podpmu.tar
+  as_root tests/lab/cluster.sh run "$binary" --ignored --test-threads=1
+  as_root tests/lab/cluster.sh down
+}
+
+(($#)) || set -- "${ALL_TIERS[@]}"
+scripts/install.sh build
+for tier; do
+  [[ " ${ALL_TIERS[*]} " == *" $tier "* ]] || die "no tier is named $tier; there are: ${ALL_TIERS[*]}"
+  say "tier $tier, after $SECONDS s"
+  "tier_$tier"
+done
+for line in "${skipped[@]}"; do say "NOT RUN: $line"; done
+say "passed in $SECONDS s"

@@ -1,0 +1,93 @@
+//! The real agent, without a cluster.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus};
+
+use rustix::process::Signal;
+use tempfile::{NamedTempFile, TempDir};
+
+use crate::{Cgroups, Process, Samples, sibling_binary, until};
+
+pub fn agent_command() -> Command {
+    let path = std::env::var_os("PODPMU_AGENT")
+        .map_or_else(|| sibling_binary("podpmu-agent"), PathBuf::from);
+    let mut command = Command::new(path);
+    command.env_clear();
+    command
+}
+
+/// A file with one ClusterProfilingPolicy of this spec.
+pub fn policy_file(spec: &str) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(
+        &file,
+        format!("{{apiVersion: podpmu.io/v1alpha1, kind: ClusterProfilingPolicy, spec: {spec}}}"),
+    )
+    .unwrap();
+    file
+}
+
+pub struct Agent {
+    pub process: Process,
+    folder: TempDir,
+    _policy: NamedTempFile,
+}
+
+impl Agent {
+    /// `command` runs the agent, and has its environment.
+    pub fn start(mut command: Command, cgroups: &Cgroups, spec: &str, arguments: &[&str]) -> Self {
+        let (folder, policy) = (TempDir::new().unwrap(), policy_file(spec));
+        command
+            .arg("run")
+            .arg("--policy")
+            .arg(policy.path())
+            .arg("--cgroup-root")
+            .arg(&cgroups.root)
+            .args(arguments);
+        command.stdout(File::create(folder.path().join("out")).unwrap());
+        command.stderr(File::create(folder.path().join("log")).unwrap());
+        Self { process: Process::spawn(&mut command), folder, _policy: policy }
+    }
+
+    /// An agent that prints JSON, once it has printed its first interval.
+    pub fn counting(cgroups: &Cgroups, spec: &str, backend: &str) -> Self {
+        let mut agent =
+            Self::start(agent_command(), cgroups, spec, &["--output=json", "--backend", backend]);
+        agent.await_interval();
+        agent
+    }
+
+    pub fn await_interval(&mut self) {
+        let lines = self.output().lines().count();
+        until("an interval", || {
+            assert!(
+                self.process.0.try_wait().unwrap().is_none(),
+                "the agent has exited: {}",
+                self.log()
+            );
+            self.output().lines().count() > lines
+        });
+    }
+
+    pub fn output(&self) -> String {
+        fs::read_to_string(self.folder.path().join("out")).unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap()
+    }
+
+    pub fn stop(&mut self) -> ExitStatus {
+        self.process.signal(Signal::TERM);
+        self.process.wait()
+    }
+
+    /// Stops it, and gives all that it printed.
+    pub fn finish(&mut self) -> Samples {
+        assert!(self.stop().success(), "{}", self.log());
+        let mut samples = Samples::default();
+        self.output().lines().for_each(|line| samples.add(serde_json::from_str(line).unwrap()));
+        samples
+    }
+}

@@ -1,0 +1,125 @@
+//! Work of a known kind and amount, for tests and benchmarks.
+
+use std::hint::black_box;
+use std::io::{Read, Write};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use rustix::thread::{CpuSet, sched_setaffinity};
+use rustix::time::{ClockId, clock_gettime};
+
+#[derive(Parser)]
+struct Options {
+    /// Join this cgroup first
+    #[arg(long)]
+    join: Option<PathBuf>,
+    /// Stay on this CPU
+    #[arg(long)]
+    cpu: Option<usize>,
+    #[command(subcommand)]
+    work: Work,
+}
+
+#[derive(Subcommand)]
+enum Work {
+    /// Use this much CPU time, and never yield
+    Spin { millis: u64 },
+    /// Fault this many pages in
+    Fault { pages: usize },
+    /// Wake twice a second for ever
+    Tick,
+    /// Spin, move to another cgroup, and spin there
+    Hop { before_millis: u64, to: PathBuf, after_millis: u64 },
+    /// Pass a byte to and from a peer in that cgroup, and print the nanoseconds for one switch
+    PingPong { peer: PathBuf, round_trips: u32 },
+    /// The peer
+    Echo,
+    /// Become another program
+    Exec {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<String>,
+    },
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    if let Some(cpu) = options.cpu {
+        let mut set = CpuSet::new();
+        set.set(cpu);
+        sched_setaffinity(None, &set)?;
+    }
+    options.join.map(join).transpose()?;
+    match options.work {
+        Work::Spin { millis } => spin(millis),
+        Work::Fault { pages } => {
+            rustix::thread::disable_transparent_huge_pages(true)?;
+            let page = rustix::param::page_size();
+            let mut memory = vec![0u8; pages * page];
+            memory.chunks_mut(page).for_each(|page| page[0] = 1);
+            black_box(memory);
+        }
+        Work::Tick => loop {
+            std::thread::sleep(Duration::from_millis(500));
+        },
+        Work::Hop { before_millis, to, after_millis } => {
+            spin(before_millis);
+            join(to)?;
+            spin(after_millis);
+        }
+        Work::PingPong { peer, round_trips } => ping_pong(peer, round_trips)?,
+        Work::Echo => {
+            let (input, output, mut byte) = (std::io::stdin(), std::io::stdout(), [0]);
+            while rustix::io::read(&input, &mut byte)? == 1 {
+                rustix::io::write(&output, &byte)?;
+            }
+        }
+        Work::Exec { command } => {
+            let (program, arguments) = command.split_first().context("no command")?;
+            return Err(Command::new(program).args(arguments).exec().into());
+        }
+    }
+    Ok(())
+}
+
+fn join(cgroup: PathBuf) -> std::io::Result<()> {
+    std::fs::write(cgroup.join("cgroup.procs"), "0")
+}
+
+fn spin(millis: u64) {
+    let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+    let end = used() + Duration::from_millis(millis);
+    while used() < end {
+        (0..2000).for_each(|step| _ = black_box(step));
+    }
+}
+
+/// Prints the best of many short batches, which leaves out those that something else disturbed.
+fn ping_pong(peer: PathBuf, round_trips: u32) -> Result<()> {
+    const BATCH: u32 = 1000;
+    let mut command = Command::new(std::env::current_exe()?);
+    let mut peer = command
+        .arg("--join")
+        .arg(peer)
+        .arg("echo")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let (mut to, mut from) = peer.stdin.take().zip(peer.stdout.take()).context("no pipes")?;
+    let mut best = Duration::MAX;
+    for _ in 0..round_trips / BATCH {
+        let start = Instant::now();
+        for _ in 0..BATCH {
+            to.write_all(&[0])?;
+            from.read_exact(&mut [0])?;
+        }
+        best = best.min(start.elapsed());
+    }
+    drop(to);
+    peer.wait()?;
+    println!("{}", best.as_nanos() as f64 / f64::from(2 * BATCH));
+    Ok(())
+}

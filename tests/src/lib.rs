@@ -1,0 +1,44 @@
+//! What the kernel tests, the cluster tests and the benchmark share.
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "a harness fails by panicking"
+)]
+
+mod agent;
+mod cgroups;
+mod collector;
+mod process;
+mod samples;
+
+use std::time::{Duration, Instant};
+
+pub use agent::{Agent, agent_command, policy_file};
+pub use cgroups::Cgroups;
+pub use collector::{Answer, Collector, Received, Tls};
+pub use process::{Process, sibling_binary};
+pub use samples::{Sample, Samples};
+
+/// Polls until `check` gives a value. The limit only ends a test that would hang.
+pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = check() {
+            return value;
+        }
+        assert!(start.elapsed() < Duration::from_secs(90), "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub fn until(what: &str, mut check: impl FnMut() -> bool) {
+    eventually(what, || check().then_some(()));
+}
+
+#[track_caller]
+pub fn assert_close(what: &str, measured: f64, expected: f64, percent: f64) {
+    let off = (measured / expected - 1.0) * 100.0;
+    println!("{what}: {measured} against {expected}, {off:+.3}%");
+    assert!(off.abs() <= percent, "{what}: {measured} is {off:+.3}% off {expected}");
+}

@@ -1,0 +1,66 @@
+//! A child process that ends with its test.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+pub struct Process(pub Child);
+
+/// A binary that cargo has built beside the running one.
+pub fn sibling_binary(name: &str) -> PathBuf {
+    let running = std::env::current_exe().unwrap();
+    let mut candidates = running.ancestors().skip(1).take(2).map(|folder| folder.join(name));
+    candidates
+        .find(|path| path.is_file())
+        .unwrap_or_else(|| panic!("{name} is not built; use `make test`"))
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        Self(command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        crate::eventually("a process to exit", || self.0.try_wait().unwrap())
+    }
+
+    pub fn proc(&self, file: &str) -> PathBuf {
+        format!("/proc/{}/{file}", self.0.id()).into()
+    }
+
+    pub fn descriptors(&self) -> usize {
+        fs::read_dir(self.proc("fd")).unwrap().count()
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        1024 * number_after(&fs::read_to_string(self.proc("status")).unwrap(), "VmRSS:").unwrap()
+    }
+
+    /// What the kernel says that the process's BPF maps take.
+    pub fn bpf_map_bytes(&self) -> u64 {
+        let infos = fs::read_dir(self.proc("fdinfo"))
+            .unwrap()
+            .filter_map(|it| fs::read_to_string(it.ok()?.path()).ok());
+        let maps = infos.filter_map(|info| {
+            Some((number_after(&info, "map_id:")?, number_after(&info, "memlock:")?))
+        });
+        std::collections::BTreeMap::from_iter(maps).values().sum()
+    }
+}
+
+pub(crate) fn number_after(text: &str, label: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}

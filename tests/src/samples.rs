@@ -1,0 +1,96 @@
+//! OTLP requests, flattened for assertions.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value};
+use opentelemetry_proto::tonic::metrics::v1::metric::Data;
+use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value;
+
+/// One data point, with its Resource's attributes and its own.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    pub metric: String,
+    pub attributes: BTreeMap<String, String>,
+    pub start: u64,
+    pub time: u64,
+    pub value: f64,
+}
+
+impl Sample {
+    pub fn get(&self, key: &str) -> &str {
+        self.attributes.get(key).map_or("", String::as_str)
+    }
+}
+
+/// In order of arrival.
+#[derive(Clone, Debug, Default)]
+pub struct Samples(pub Vec<Sample>);
+
+fn pairs(attributes: &[KeyValue]) -> impl Iterator<Item = (String, String)> {
+    attributes.iter().map(|pair| match pair.value.as_ref().and_then(|it| it.value.clone()) {
+        Some(any_value::Value::StringValue(text)) => (pair.key.clone(), text),
+        other => (pair.key.clone(), format!("{other:?}")),
+    })
+}
+
+impl Samples {
+    pub fn add(&mut self, request: ExportMetricsServiceRequest) {
+        for resource in request.resource_metrics {
+            let common = resource.resource.unwrap().attributes;
+            for metric in resource.scope_metrics.into_iter().flat_map(|scope| scope.metrics) {
+                let points = match metric.data.unwrap() {
+                    Data::Sum(sum) => sum.data_points,
+                    Data::Gauge(gauge) => gauge.data_points,
+                    other => panic!("unexpected {other:?}"),
+                };
+                self.0.extend(points.into_iter().map(|point| Sample {
+                    metric: metric.name.clone(),
+                    attributes: pairs(&common).chain(pairs(&point.attributes)).collect(),
+                    start: point.start_time_unix_nano,
+                    time: point.time_unix_nano,
+                    value: match point.value.unwrap() {
+                        Value::AsInt(value) => value as f64,
+                        Value::AsDouble(value) => value,
+                    },
+                }));
+            }
+        }
+    }
+
+    pub fn filter(&self, keep: impl Fn(&Sample) -> bool) -> Self {
+        Self(self.0.iter().filter(|sample| keep(sample)).cloned().collect())
+    }
+
+    pub fn with(&self, key: &str, value: &str) -> Self {
+        self.filter(|sample| sample.get(key) == value)
+    }
+
+    /// The samples of `podpmu.perf.<name>`.
+    pub fn event(&self, name: &str) -> Self {
+        self.filter(|sample| sample.metric.strip_prefix("podpmu.perf.") == Some(name))
+    }
+
+    pub fn values_of(&self, key: &str) -> BTreeSet<String> {
+        self.0.iter().filter_map(|sample| sample.attributes.get(key).cloned()).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The last value, after checking that these are one well-formed cumulative series: it begins
+    /// with a zero at its start, keeps that start, and only moves forward.
+    #[track_caller]
+    pub fn total(&self) -> f64 {
+        let first = self.0.first().expect("a sample");
+        assert!(first.value == 0.0 && first.time == first.start, "no zero point: {first:?}");
+        for [a, b] in self.0.array_windows() {
+            let same = a.start == b.start
+                && a.metric == b.metric
+                && a.get("service.instance.id") == b.get("service.instance.id");
+            assert!(same && a.time < b.time && a.value <= b.value, "{a:?}\nis followed by\n{b:?}");
+        }
+        self.0.last().unwrap().value
+    }
+}

@@ -1,0 +1,149 @@
+//! One test's installation, namespace and Collector.
+
+use std::io::Write;
+use std::net::Ipv4Addr;
+use std::process::{Command, Stdio};
+
+use podpmu_tests::{Collector, Samples, Tls, eventually};
+use serde_json::{Value, json};
+
+pub const NODE_IP: Ipv4Addr = Ipv4Addr::new(10, 244, 0, 1);
+pub const SPIN: &str = "while :; do :; done";
+pub const IDLE: &str = "sleep 3600";
+const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/podpmu");
+
+pub fn try_run(line: &str, input: &Value) -> Result<String, String> {
+    assert!(
+        std::env::var("CONTAINERD_NAMESPACE").is_ok() && std::env::var("LAB_NAME").is_ok(),
+        "this is not the test cluster"
+    );
+    let words: Vec<_> = line.split_whitespace().collect();
+    let mut command = Command::new(words[0]);
+    let mut child = command
+        .args(&words[1..])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    child.stdin.take().unwrap().write_all(input.to_string().as_bytes()).ok();
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
+#[track_caller]
+pub fn run(line: &str) -> String {
+    try_run(line, &Value::Null).unwrap()
+}
+
+/// Null if there is no such object.
+pub fn get(what: &str) -> Value {
+    try_run(&format!("kubectl get {what} -o json"), &Value::Null)
+        .map_or(Value::Null, |text| serde_json::from_str(&text).unwrap())
+}
+
+pub fn container(name: &str, script: &str) -> Value {
+    json!({"name": name, "image": "localhost/busybox:lab", "imagePullPolicy": "Never", "command": ["sh", "-c", script]})
+}
+
+pub fn pod(name: &str, containers: &[Value]) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}},
+        "spec": {"terminationGracePeriodSeconds": 0, "containers": containers},
+    })
+}
+
+pub fn policy(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "podpmu.io/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+pub struct Lab {
+    pub collector: Collector,
+    pub namespace: &'static str,
+}
+
+impl Lab {
+    /// A namespace, and a Collector on the node's own IP.
+    pub fn new(namespace: &'static str, tls: Option<&Tls>) -> Self {
+        run(&format!("kubectl create namespace {namespace}"));
+        eventually("the service account", || {
+            get(&format!("-n {namespace} serviceaccount default")).as_object().map(drop)
+        });
+        Self { collector: Collector::start(NODE_IP, tls), namespace }
+    }
+
+    /// The chart without a default policy, exporting over gRPC to the node's own IP.
+    pub fn installed(namespace: &'static str) -> Self {
+        let lab = Self::new(namespace, None);
+        let endpoint = format!("http://$(NODE_IP):{}", lab.collector.address.port());
+        lab.install(&json!({"otlp": {"endpoint": endpoint, "protocol": "grpc"}, "defaultPolicy": {"enabled": false}}));
+        lab
+    }
+
+    pub fn install(&self, values: &Value) {
+        let namespace = self.namespace;
+        try_run(&format!("helm upgrade --install podpmu {CHART} -n {namespace} --values - --wait --timeout 90s"), values).unwrap();
+        run(&format!("kubectl -n {namespace} rollout status daemonset/podpmu-agent --timeout 90s"));
+    }
+
+    pub fn try_apply(&self, object: &Value) -> Result<String, String> {
+        try_run(&format!("kubectl apply -n {} -f -", self.namespace), object)
+    }
+
+    #[track_caller]
+    pub fn apply(&self, object: &Value) {
+        self.try_apply(object).unwrap();
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &str) -> String {
+        run(&format!("kubectl -n {} {arguments}", self.namespace))
+    }
+
+    pub fn get(&self, what: &str) -> Value {
+        get(&format!("-n {} {what}", self.namespace))
+    }
+
+    /// Waits until the policy's status, for its current spec, has this reason.
+    pub fn await_reason(&self, policy: &str, reason: &str) -> Value {
+        eventually(&format!("{policy} to be {reason}"), || {
+            let policy = self.get(policy);
+            let ready = &policy["status"]["conditions"][0];
+            (ready["reason"] == reason
+                && ready["observedGeneration"] == policy["metadata"]["generation"])
+                .then(|| policy["status"].clone())
+        })
+    }
+
+    pub fn samples(&self, pod: &str) -> Samples {
+        self.collector.samples_with("k8s.pod.name", pod)
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        let namespace = self.namespace;
+        if std::thread::panicking() {
+            for what in [
+                "get pods,podpmu -o wide",
+                "logs daemonset/podpmu-agent",
+                "logs deployment/podpmu-operator",
+            ] {
+                println!(
+                    "{what}:\n{}",
+                    try_run(&format!("kubectl -n {namespace} {what}"), &Value::Null)
+                        .unwrap_or_else(|error| error)
+                );
+            }
+        }
+        for line in [
+            format!("helm uninstall podpmu -n {namespace} --wait --cascade foreground"),
+            format!("kubectl delete -n {namespace} deployments,pods --all"),
+            format!("kubectl delete namespace {namespace} --wait=false"),
+            "kubectl delete crd --all".into(),
+        ] {
+            try_run(&line, &Value::Null).ok();
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! The chart and the image on a real kubelet. These run inside `tests/lab/cluster.sh run`.
+#![cfg(test)]
+
+mod export;
+mod lab;
+mod naming;
+mod policies;

@@ -1,0 +1,10 @@
+//! The real agent on this kernel, in cgroups that each test makes and removes.
+#![cfg(test)]
+
+mod accuracy;
+mod export;
+mod lifetimes;
+mod refusals;
+
+const BACKENDS: [&str; 2] = ["bpf", "cgroup"];
+const OS: &str = "{interval: 1s, counters: {sets: [os]}}";
