@@ -30,6 +30,8 @@ enum Work {
     Spin { millis: u64 },
     /// Fault this many pages in
     Fault { pages: usize },
+    /// Work for this long and then sleep for as long, so many times
+    Nap { micros: u64, times: u32 },
     /// Wake twice a second for ever
     Tick,
     /// Spin, move to another cgroup, and spin there
@@ -62,6 +64,11 @@ fn main() -> Result<()> {
             memory.chunks_mut(page).for_each(|page| page[0] = 1);
             black_box(memory);
         }
+        Work::Nap { micros, times } => (0..times).for_each(|_| {
+            let (start, span) = (Instant::now(), Duration::from_micros(micros));
+            while start.elapsed() < span {}
+            std::thread::sleep(span);
+        }),
         Work::Tick => loop {
             std::thread::sleep(Duration::from_millis(500));
         },

@@ -1,4 +1,4 @@
-//! Both back ends against `perf stat -G`, all three watching the same work.
+//! Both back ends against `perf stat -G` and the scheduler, each watching the same work.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,37 +8,37 @@ use podpmu_tests::{Agent, Cgroups, assert_close};
 
 use crate::BACKENDS;
 
-/// Runs the workload in container 0, whose peer cgroup is `peer`, and compares each event.
-fn agree(arguments: &[&str], tolerances: &[(&str, f64)]) {
-    let cgroups = Cgroups::create();
-    let (path, id) = Cgroups::container(0);
-    let peer = cgroups.make(&Cgroups::container(1).0);
-    let arguments: Vec<_> = arguments
-        .iter()
-        .map(|&it| if it == "peer" { peer.to_str().unwrap() } else { it })
-        .collect();
-    let work = cgroups.workload(&path, &arguments);
-    let events: Vec<_> = tolerances.iter().map(|it| it.0).collect();
-    let spec = format!("{{interval: 1s, counters: {{events: {events:?}}}}}");
-    let mut agents = BACKENDS.map(|backend| Agent::counting(&cgroups, &spec, backend));
-
-    let perf = (Command::new("perf").args(["stat", "-a", "-x,", "-e", &events.join(","), "-G"]))
-        .args([&cgroups.perf_name(&path), "--"])
+/// What `perf stat -G` counts in the cgroup while the work runs, with times in seconds.
+fn perf_stat(cgroup: &str, events: &[&str], work: &Command) -> BTreeMap<String, f64> {
+    let perf = (Command::new("perf").args(["stat", "-a", "-x,", "-e", &events.join(",")]))
+        .args(["-G", cgroup, "--"])
         .arg(work.get_program())
         .args(work.get_args())
         .output()
         .unwrap();
     let printed = String::from_utf8_lossy(&perf.stderr);
     assert!(perf.status.success(), "{printed}");
-    let rows =
-        printed.lines().map(|line| line.split(',').collect::<Vec<_>>()).filter(|row| row.len() > 3);
-    let oracle: BTreeMap<_, _> = rows
-        .map(|row| {
-            (row[2], row[0].parse::<f64>().unwrap() / if row[1] == "msec" { 1e3 } else { 1.0 })
-        })
-        .collect();
+    let rows = printed.lines().map(|line| line.split(',').collect::<Vec<_>>());
+    let unit = |name| if name == "msec" { 1e-3 } else { 1.0 };
+    (rows.filter(|row| row.len() > 3))
+        .map(|row| (row[2].to_owned(), row[0].parse::<f64>().unwrap() * unit(row[1])))
+        .collect()
+}
 
-    for (backend, agent) in BACKENDS.iter().zip(&mut agents) {
+/// Runs the workload in a container, once for each back end. `own` stands for its cgroup.
+fn agree(arguments: &[&str], tolerances: &[(&str, f64)]) {
+    let events: Vec<_> = tolerances.iter().map(|it| it.0).collect();
+    let spec = format!("{{interval: 1s, counters: {{events: {events:?}}}}}");
+    for backend in BACKENDS {
+        let cgroups = Cgroups::create();
+        let (path, id) = Cgroups::container(0);
+        let own = cgroups.make(&path);
+        let arguments: Vec<_> = (arguments.iter())
+            .map(|&it| if it == "own" { own.to_str().unwrap() } else { it })
+            .collect();
+        let mut agent = Agent::counting(&cgroups, &spec, backend);
+        let oracle =
+            perf_stat(&cgroups.perf_name(&path), &events, &cgroups.workload(&path, &arguments));
         let samples = agent.finish().with("container.id", &id);
         for &(event, percent) in tolerances {
             let series = if event.contains('/') {
@@ -70,10 +70,24 @@ fn a_busy_task_agrees_with_perf() {
 #[test]
 #[ignore = "needs root"]
 fn a_task_that_switches_constantly_agrees_with_perf() {
-    agree(
-        &["--cpu=0", "ping-pong", "peer", "150000"],
-        &[("cpu-clock", 5.0), ("context-switches", 0.1)],
-    );
+    let tolerances = [("cpu-clock", 5.0), ("context-switches", 0.1)];
+    agree(&["--cpu=0", "ping-pong", "own", "150000"], &tolerances);
+    agree(&["nap", "50", "10000"], &tolerances);
+}
+
+/// perf is no oracle here: it stops one cgroup's events and then starts the other's, and gives the
+/// time between to neither.
+#[test]
+#[ignore = "needs root"]
+fn two_containers_that_trade_a_cpu_agree_with_the_scheduler() {
+    let cgroups = Cgroups::create();
+    let containers = [0, 1].map(Cgroups::container);
+    let [_, peer] = containers.each_ref().map(|it| cgroups.make(&it.0));
+    let mut agent = Agent::counting(&cgroups, crate::OS, "bpf");
+    cgroups.run(&containers[0].0, &["--cpu=0", "ping-pong", peer.to_str().unwrap(), "150000"]);
+    let clock = agent.finish().event("cpu_clock");
+    let ours = containers.iter().map(|it| clock.with("container.id", &it.1).total()).sum();
+    assert_close("seconds", ours, cgroups.cpu_seconds("kubepods"), 5.0);
 }
 
 #[test]
