@@ -49,10 +49,14 @@ async fn write(
     status: &NodeStatus,
 ) -> kube::Result<()> {
     let params = PatchParams::apply("podpmu-agent").force();
-    let object = |field: &str, value| json!({"apiVersion": ProfilingNode::api_version(&()), "kind": ProfilingNode::kind(&()), field: value});
+    let object = |field: &str, value| {
+        let (version, kind) = (ProfilingNode::api_version(&()), ProfilingNode::kind(&()));
+        json!({"apiVersion": version, "kind": kind, "metadata": {"name": node}, field: value})
+    };
     if let Some(uid) = owner {
         let mut object = object("spec", json!({}));
-        object["metadata"] = json!({"ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid}]});
+        object["metadata"]["ownerReferences"] =
+            json!([{"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid}]);
         api.patch(node, &params, &Patch::Apply(object)).await?;
     }
     api.patch_status(node, &params, &Patch::Apply(object("status", json!(status)))).await.map(drop)

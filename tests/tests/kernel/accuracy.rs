@@ -84,7 +84,8 @@ fn two_containers_that_trade_a_cpu_agree_with_the_scheduler() {
     let containers = [0, 1].map(Cgroups::container);
     let [_, peer] = containers.each_ref().map(|it| cgroups.make(&it.0));
     let mut agent = Agent::counting(&cgroups, crate::OS, "bpf");
-    cgroups.run(&containers[0].0, &["--cpu=0", "ping-pong", peer.to_str().unwrap(), "150000"]);
+    let arguments = ["--cpu=0", "ping-pong", peer.to_str().unwrap(), "150000"];
+    assert!(cgroups.workload(&containers[0].0, &arguments).output().unwrap().status.success());
     let clock = agent.finish().event("cpu_clock");
     let ours = containers.iter().map(|it| clock.with("container.id", &it.1).total()).sum();
     assert_close("seconds", ours, cgroups.cpu_seconds("kubepods"), 5.0);

@@ -156,6 +156,8 @@ fn under_churn_each_container_gets_its_own_counts_and_all_is_freed() {
                 // Only the bpf back end counts a container before the agent has seen it.
                 if backend == "bpf" {
                     cgroups.run(&Cgroups::container(n).0, &["fault", &pages(n).to_string()]);
+                    // Each takes two of the 128 slots that are ready between two wake-ups.
+                    (n % 60 == 59).then(|| agent.await_interval());
                 }
             }
             (0..2).for_each(|_| agent.await_interval());
