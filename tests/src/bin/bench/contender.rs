@@ -92,8 +92,8 @@ impl<'a> Stage<'a> {
         until("the first output", || {
             let printed = std::fs::read_to_string(&self.printed).unwrap();
             assert!(process.0.try_wait().unwrap().is_none(), "{}: {printed}", contender.name());
-            // An agent that has something to say is not counting all that perf does.
-            assert!(contender.is_peer() || printed.is_empty(), "{}: {printed}", contender.name());
+            // Such an agent would be doing less than perf does.
+            assert!(!printed.contains("not measured"), "{}: {printed}", contender.name());
             self.collector.requests().len() > requests || printed.contains("cpu-clock")
         });
         process
