@@ -44,6 +44,12 @@ impl Samples {
                     Data::Gauge(gauge) => gauge.data_points,
                     other => panic!("unexpected {other:?}"),
                 };
+                let mut keys = points.iter().flat_map(|point| &point.attributes).map(|it| &it.key);
+                let twice = keys.find(|key| common.iter().any(|it| it.key == **key));
+                assert_eq!(
+                    twice, None,
+                    "some stores drop a point that repeats a key of its Resource"
+                );
                 self.0.extend(points.into_iter().map(|point| Sample {
                     metric: metric.name.clone(),
                     attributes: pairs(&common).chain(pairs(&point.attributes)).collect(),

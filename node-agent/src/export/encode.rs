@@ -189,7 +189,7 @@ mod tests {
                 other => panic!("{other:?}"),
             };
             for point in points {
-                assert_eq!(point.attributes[0], key_values([("podpmu.cgroup.path", path)])[0]);
+                assert_eq!(point.attributes[0], key_values([("cgroup", path)])[0]);
                 let keys: Vec<_> = point.attributes[1..].iter().map(|it| &it.key).collect();
                 let (start, time) = (point.start_time_unix_nano, point.time_unix_nano);
                 lines.push(format!(

@@ -23,12 +23,15 @@ const KINDS: [&str; 7] = [
 ];
 /// Prometheus turns `service.*` into `job` and `instance`, which keep series apart, and leaves the
 /// rest of a Resource in `target_info`. These are repeated on each point, for queries to select by.
-const ON_POINTS: [&str; 5] = [
-    "k8s.node.name",
-    "k8s.namespace.name",
-    "k8s.pod.name",
-    "k8s.container.name",
-    "podpmu.cgroup.path",
+///
+/// They take the names that cAdvisor's series have. Their own would not do: VictoriaMetrics joins a
+/// Resource's attributes to a point's, and Prometheus drops a series that has a label twice.
+const ON_POINTS: [(&str, &str); 5] = [
+    ("k8s.node.name", "node"),
+    ("k8s.namespace.name", "namespace"),
+    ("k8s.pod.name", "pod"),
+    ("k8s.container.name", "container"),
+    ("podpmu.cgroup.path", "cgroup"),
 ];
 
 type Attributes = BTreeMap<String, String>;
@@ -123,11 +126,13 @@ impl Identity {
         };
         let pairs = || attributes.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         let resource = Some(Resource { attributes: key_values(pairs()), ..Default::default() });
+        let on_points = ON_POINTS
+            .iter()
+            .filter_map(|(key, short)| Some((*short, attributes.get(*key)?.as_str())));
         Self {
             label,
             resource: ResourceMetrics { resource, ..Default::default() }.encode_to_vec().into(),
-            point_attributes: encode_attributes(pairs().filter(|(key, _)| ON_POINTS.contains(key)))
-                .into(),
+            point_attributes: encode_attributes(on_points).into(),
         }
     }
 }

@@ -82,6 +82,9 @@ fn the_default_policy_names_workloads_and_static_pods_and_goes_with_the_chart() 
         ),
         ("container.image.name", "localhost/busybox"),
         ("service.name", "web"),
+        ("namespace", "names"),
+        ("pod", text("/metadata/name")),
+        ("container", "server"),
         ("k8s.pod.label.secret", ""),
     ] {
         assert_eq!(web.get(key), expected, "{key}");

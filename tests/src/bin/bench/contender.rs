@@ -117,7 +117,8 @@ impl<'a> Stage<'a> {
             "--for-each-cgroup",
             &list,
         ]);
-        command.args(bpf.then_some("--bpf-counters"));
+        // Unbuffered stderr would cost perf several writes for each line.
+        command.arg("-o").arg(self.printed.path()).args(bpf.then_some("--bpf-counters"));
     }
 
     fn agent_arguments(&self, command: &mut Command, backend: &str) {
