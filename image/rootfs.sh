@@ -9,6 +9,12 @@ install -D -t "$rootfs/usr/bin" "${programs[@]}"
 install -D -m 644 "$(dirname "$0")/../LICENSE" "$rootfs/usr/share/doc/podpmu/LICENSE"
 install -D -m 644 {,"$rootfs"}/etc/ssl/certs/ca-certificates.crt
 
+tables=${XDG_CACHE_HOME:-$HOME/.cache}/podpmu/events
+"$(dirname "$0")/../scripts/event-tables.sh" "$tables"
+mkdir -p "$rootfs/usr/local/share/podpmu"
+cp -r "$tables" "$rootfs/usr/local/share/podpmu/"
+install -D -m 644 {,"$rootfs"}/usr/share/common-licenses/GPL-2
+
 # The libraries stay shared, because glibc and libelf are under the LGPL.
 ldd "${programs[@]}" | grep -o '/[^ ]* (' | cut -d' ' -f1 | sort -u | while read -r library; do
   install -D "$library" "$rootfs$library"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for each purpose named: build, image, lint, kernel or bench.
+# Installs what is missing for each purpose named: build, image, linux-source, lint, kernel or bench.
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
 
@@ -31,11 +31,13 @@ rust() {
     die "Rust $needed or newer is needed, and this is $found. Run: rustup update"
 }
 
+linux_source() { packages xz:xz-utils /usr/src/linux-source-6.12.tar.xz:linux-source-6.12; }
+
 # Debian builds perf without --bpf-counters, which is the peer to beat.
 peer() {
   [[ ! -x $CACHE/perf ]] || return 0
-  packages flex:flex bison:bison llvm-strip:llvm xz:xz-utils python3:python3 \
-    /usr/src/linux-source-6.12.tar.xz:linux-source-6.12
+  packages flex:flex bison:bison llvm-strip:llvm python3:python3
+  linux_source
   say "building perf with BPF counters"
   mkdir -p "$CACHE"
   source_tree=$(mktemp -d "$CACHE/linux.XXXXXX")
@@ -55,8 +57,9 @@ for purpose; do
       rust
       ;;
     image) packages umoci:umoci /etc/ssl/certs/ca-certificates.crt:ca-certificates ;;
+    linux-source) linux_source ;;
     lint) packages shellcheck:shellcheck clang-format:clang-format ;;
-    kernel) packages perf:linux-perf setpriv:util-linux ;;
+    kernel) packages perf:linux-perf unshare:util-linux ;;
     bench) peer ;;
     *) die "unknown purpose: $purpose" ;;
   esac

@@ -41,6 +41,9 @@ logLevel: info
 agent:
   # auto, bpf or cgroup.
   backend: auto
+  # The most hardware events that all policies together get on a node, up to 64. They take turns at
+  # about six counters, so each one more thins out the others.
+  maxHardwareEvents: 32
   capabilities:
     - PERFMON # open perf events
     - BPF # load the programs that share the counters out

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::CustomEvent;
 
 /// A checked policy, with its defaults filled in and its namespaces resolved.
 #[derive(CustomResource, JsonSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -32,11 +34,21 @@ pub struct AgentConfigSpec {
     #[serde(default)]
     pub containers: Vec<String>,
     pub interval_millis: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Time>,
+    #[serde(default)]
+    pub suspend: bool,
+    #[serde(default)]
+    pub priority: i32,
+    #[serde(default)]
+    pub interrupt_isolated_cpus: bool,
     // Sets are plain strings, so that an older agent can name one that it does not know.
     #[serde(default)]
     pub sets: Vec<String>,
     #[serde(default)]
     pub events: Vec<String>,
+    #[serde(default)]
+    pub custom: Vec<CustomEvent>,
 }
 
 /// The policy that a config was compiled from.

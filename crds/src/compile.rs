@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 
-use crate::policy::{MAX_CONTAINERS, MAX_EVENT_LENGTH, MAX_EVENTS};
+use crate::policy::{MAX_CONTAINERS, MAX_CPU_MODELS, MAX_EVENT_LENGTH, MAX_EVENTS};
 use crate::{
-    AgentConfigSpec, ClusterPolicySpec, ClusterProfilingPolicy, CounterSet, PolicyRef,
+    AgentConfigSpec, ClusterPolicySpec, ClusterProfilingPolicy, CounterSet, CustomEvent, PolicyRef,
     ProfilingPolicy,
 };
 
@@ -65,13 +66,20 @@ impl Policy {
         let spec = &self.spec.common;
         let counters = spec.counters.clone().unwrap_or_default();
         let events = names("counters.events", counters.events, MAX_EVENTS, MAX_EVENT_LENGTH)?;
+        let custom = custom(counters.custom.unwrap_or_default())?;
+        let lists_none = events.is_empty() && custom.is_empty();
         let sets = match counters.sets {
             Some(sets) => sets,
-            None if events.is_empty() => DEFAULT_SETS.into(),
+            None if lists_none => DEFAULT_SETS.into(),
             None => Vec::new(),
         };
-        if sets.is_empty() && events.is_empty() {
+        if sets.is_empty() && lists_none {
             return Err(invalid("counters", "counts nothing; list a set or an event"));
+        }
+        if self.source.namespace.is_some() && sets.contains(&CounterSet::Kernel) {
+            let problem =
+                "kernel slows every pod on the node, so it is for a ClusterProfilingPolicy";
+            return Err(invalid("counters.sets", problem));
         }
         selector("podSelector", &spec.pod_selector)?;
         selector("nodeSelector", &spec.node_selector)?;
@@ -82,8 +90,17 @@ impl Policy {
             node_selector: spec.node_selector.clone(),
             containers: names("containers", spec.containers.clone(), MAX_CONTAINERS, 63)?,
             interval_millis: interval(spec.interval.as_deref())?.as_millis() as u32,
-            sets: sets.iter().map(|set| set.name().to_owned()).collect(),
+            // Kubernetes stores whole seconds, and the operator compares with what is stored.
+            expires_at: spec
+                .expires_at
+                .as_ref()
+                .map(|it| Time(Timestamp::from_second(it.0.as_second()).unwrap_or(it.0))),
+            suspend: spec.suspend.unwrap_or_default(),
+            priority: spec.priority.unwrap_or_default(),
+            interrupt_isolated_cpus: self.spec.interrupt_isolated_cpus.unwrap_or_default(),
+            sets: sets.iter().map(|set| set.name()).collect(),
             events,
+            custom,
         })
     }
 
@@ -119,6 +136,36 @@ fn interval(given: Option<&str>) -> Result<Duration, InvalidPolicy> {
     parsed.map(Duration::from).filter(|time| INTERVALS.contains(time)).ok_or_else(|| {
         invalid("interval", format!("{text:?} is not a time between 1s and 2m, such as 30s"))
     })
+}
+
+fn custom(mut entries: Vec<CustomEvent>) -> Result<Vec<CustomEvent>, InvalidPolicy> {
+    let events = Some(entries.iter().map(|it| it.event.clone()).collect());
+    names("counters.custom", events, MAX_EVENTS, MAX_EVENT_LENGTH)?;
+    for CustomEvent { name, cpu_models, .. } in &mut entries {
+        let is_allowed = |it: char| it.is_ascii_alphanumeric() || "_.-".contains(it);
+        if !(1..=63).contains(&name.len()) || !name.chars().all(is_allowed) {
+            return Err(invalid(
+                "counters.custom.name",
+                "must be 1 to 63 letters, digits, _, . and -",
+            ));
+        }
+        let field = "counters.custom.cpuModels";
+        *cpu_models = names(field, Some(std::mem::take(cpu_models)), MAX_CPU_MODELS, 63)?;
+        if cpu_models.is_empty() || !cpu_models.iter().all(|it| is_cpu_model(it)) {
+            return Err(invalid(field, "must list models such as GenuineIntel-6-8F or 0x410fd0c0"));
+        }
+    }
+    Ok(entries)
+}
+
+/// VENDOR-FAMILY-MODEL with an optional stepping, or an Arm's MIDR.
+fn is_cpu_model(text: &str) -> bool {
+    let is_hex = |it: &&str| u64::from_str_radix(it.trim_start_matches("0x"), 16).is_ok();
+    match &text.to_ascii_lowercase().split('-').collect::<Vec<_>>()[..] {
+        [midr] => is_hex(midr),
+        [_, numbers @ ..] => (2..=3).contains(&numbers.len()) && numbers.iter().all(is_hex),
+        [] => false,
+    }
 }
 
 fn names(

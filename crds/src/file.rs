@@ -59,9 +59,9 @@ fn collect(value: Value, policies: &mut Vec<Policy>) -> Result<(), String> {
         |key, default| metadata.get(key).and_then(Value::as_str).unwrap_or(default).to_owned();
     let mut spec = document.spec.unwrap_or_default();
     // Taken apart here because serde loses field paths inside a flattened struct.
-    let (namespace, namespace_selector) = match document.kind.as_str() {
-        "ProfilingPolicy" => (Some(text("namespace", "default")), None),
-        "ClusterProfilingPolicy" => (None, spec.remove("namespaceSelector")),
+    let namespace = match document.kind.as_str() {
+        "ProfilingPolicy" => Some(text("namespace", "default")),
+        "ClusterProfilingPolicy" => None,
         other => {
             return Err(format!(
                 "kind is {other:?}; use ProfilingPolicy or ClusterProfilingPolicy"
@@ -71,10 +71,13 @@ fn collect(value: Value, policies: &mut Vec<Policy>) -> Result<(), String> {
     if document.api_version != API_VERSION {
         return Err(format!("apiVersion is {:?}; use {API_VERSION}", document.api_version));
     }
+    let [selector, isolated] = ["namespaceSelector", "interruptIsolatedCpus"]
+        .map(|key| Value::from(namespace.is_none().then(|| spec.remove(key))));
     policies.push(Policy {
         source: PolicyRef { namespace, name: text("name", "unnamed") },
         spec: ClusterPolicySpec {
-            namespace_selector: strictly("spec.namespaceSelector.", namespace_selector.into())?,
+            namespace_selector: strictly("spec.namespaceSelector.", selector)?,
+            interrupt_isolated_cpus: strictly("spec.interruptIsolatedCpus", isolated)?,
             common: strictly("spec.", spec.into())?,
         },
     });

@@ -21,9 +21,11 @@ pub use file::{FileError, MAX_FILE_BYTES, parse_policies};
 pub use manifest::crd_manifest;
 pub use node::{EventStatus, Gap, NodePolicyStatus, NodeSpec, NodeStatus, ProfilingNode};
 pub use policy::{
-    ClusterPolicySpec, ClusterProfilingPolicy, CounterSet, Counters, PolicyGap, PolicySpec,
-    PolicyStatus, ProfilingPolicy,
+    ClusterPolicySpec, ClusterProfilingPolicy, CounterSet, Counters, CustomEvent, PolicyGap,
+    PolicySpec, PolicyStatus, ProfilingPolicy,
 };
 
 /// A pod with this annotation set to `"true"` is never measured.
 pub const EXCLUDE_ANNOTATION: &str = "podpmu.io/exclude";
+/// A node with this annotation set to `"true"` counts nothing.
+pub const PAUSED_ANNOTATION: &str = "podpmu.io/paused";

@@ -46,7 +46,7 @@ pub struct NodeStatus {
     pub gap_reasons: String,
 }
 
-#[derive(JsonSchema, Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct EventStatus {
     pub name: String,
@@ -55,6 +55,9 @@ pub struct EventStatus {
     /// Why it is not bpf.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backend_reason: Option<String>,
+    /// Its set or group did not fit the free counters at once, so ratios within that are estimates.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub split: bool,
 }
 
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]

@@ -1,6 +1,6 @@
 //! The two kinds that users write.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, Time};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,6 +9,7 @@ use crate::Gap;
 
 pub(crate) const MAX_CONTAINERS: usize = 64;
 pub(crate) const MAX_EVENTS: usize = 32;
+pub(crate) const MAX_CPU_MODELS: usize = 32;
 pub(crate) const MAX_EVENT_LENGTH: usize = 256;
 
 /// What to measure in the pods of this namespace. An empty spec counts the sets os and ipc.
@@ -44,6 +45,15 @@ pub struct PolicySpec {
     #[schemars(length(max = 32), regex(pattern = r"^([0-9]+(\.[0-9]+)?(ms|s|m))+$"))]
     #[x_kube(validation = Rule::new("duration(self) >= duration('1s') && duration(self) <= duration('2m')").message("must be between 1s and 2m"))]
     pub interval: Option<String>,
+    /// When to stop counting, as in 2030-01-01T12:00:00Z. The policy itself stays.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Time>,
+    /// Releases the counters. The totals go on when this is false again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspend: Option<bool>,
+    /// Who gets a node's counters first: cluster policies, and then the higher number. The default is 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<i32>,
     /// Events to count. The default is the sets os and ipc.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub counters: Option<Counters>,
@@ -69,6 +79,9 @@ pub struct ClusterPolicySpec {
     /// Namespaces in which to measure, by label. The default is all of them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<LabelSelector>,
+    /// Lets the agents count on nohz_full CPUs, for all policies. Each read then interrupts them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interrupt_isolated_cpus: Option<bool>,
     #[serde(flatten)]
     pub common: PolicySpec,
 }
@@ -80,10 +93,29 @@ pub struct Counters {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 16))]
     pub sets: Option<Vec<CounterSet>>,
-    /// Events as perf names them, such as branch-misses or msr/tsc/.
+    /// Events as perf names them, such as instructions:u, mem_load_retired.l3_miss or {cycles,branches}.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = MAX_EVENTS), inner(length(min = 1, max = MAX_EVENT_LENGTH)))]
     pub events: Option<Vec<String>>,
+    /// Raw encodings. A name may have several entries, for different CPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = MAX_EVENTS))]
+    pub custom: Option<Vec<CustomEvent>>,
+}
+
+/// An event that is given as numbers.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CustomEvent {
+    /// What to export it as, in the attribute event.
+    #[schemars(length(max = 63), regex(pattern = r"^[A-Za-z0-9_.-]+$"))]
+    pub name: String,
+    /// As in cpu/event=0xd1,umask=0x20/ or r20d1.
+    #[schemars(length(min = 1, max = MAX_EVENT_LENGTH))]
+    pub event: String,
+    /// The CPUs on which it means that, as in GenuineIntel-6-8F or 0x410fd0c0. podpmu-agent doctor prints a node's.
+    #[schemars(length(min = 1, max = MAX_CPU_MODELS), inner(length(min = 1, max = 63)))]
+    pub cpu_models: Vec<String>,
 }
 
 #[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -91,14 +123,17 @@ pub struct Counters {
 pub enum CounterSet {
     Os,
     Ipc,
+    Branch,
+    Cache,
+    Tlb,
+    Topdown,
+    Numa,
+    Kernel,
 }
 
 impl CounterSet {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Os => "os",
-            Self::Ipc => "ipc",
-        }
+    pub fn name(self) -> String {
+        format!("{self:?}").to_ascii_lowercase()
     }
 }
 

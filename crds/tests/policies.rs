@@ -105,6 +105,15 @@ fn a_bad_spec_is_refused_with_the_field_named() {
             "{nodeSelector: {matchExpressions: [{key: a, operator: Is}]}}",
             "spec.nodeSelector: the operator",
         ),
+        ("{counters: {sets: [kernel]}}", "for a ClusterProfilingPolicy"),
+        ("{interruptIsolatedCpus: true}", "unknown field"),
+        ("{expiresAt: tomorrow}", "spec.expiresAt"),
+        ("{counters: {custom: [{name: a, event: r1}]}}", "missing field `cpuModels`"),
+        (
+            "{counters: {custom: [{name: a, event: r1, cpuModels: [Skylake]}]}}",
+            "such as GenuineIntel-6-8F",
+        ),
+        ("{counters: {custom: [{name: a b, event: r1, cpuModels: ['0x1']}]}}", "custom.name"),
         (&too_many, "has 33 entries; the limit is 32"),
     ] {
         let error = with_spec("ProfilingPolicy", spec).unwrap_err();

@@ -12,6 +12,9 @@ pub mod discovery;
 mod engine;
 mod export;
 mod plan;
+mod reference;
 mod text;
+
+pub use reference::metric_reference;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -14,6 +14,9 @@ use crate::writer::Writer;
 
 const MAX_GAPS: usize = 16;
 const MAX_EXAMPLES: usize = 3;
+/// What a machine lacks, as most VMs do a PMU. That leaves a policy ready, if it counts something else.
+const LIMITS_OF_THE_MACHINE: [&str; 5] =
+    ["NoHardwarePmu", "UnusablePmu", "UnsupportedCpu", "NothingCounted", "IsolatedCpus"];
 
 /// What one node says of one policy.
 struct Report<'a> {
@@ -104,10 +107,10 @@ fn sum(reports: &[Report<'_>]) -> PolicyStatus {
 /// The Ready condition's status, reason and message.
 fn readiness(status: &PolicyStatus) -> (bool, String, String) {
     let PolicyStatus { matched_containers: matched, measured_containers: measured, .. } = *status;
-    // Most VMs have no PMU. That alone leaves a policy ready, if it counts something else.
     let gaps = || status.gaps.iter().map(|it| &it.gap);
-    let blocking =
-        gaps().find(|gap| gap.reason != "NoHardwarePmu").or(gaps().find(|_| measured < matched));
+    let blocking = gaps()
+        .find(|gap| !LIMITS_OF_THE_MACHINE.contains(&gap.reason.as_str()))
+        .or(gaps().find(|_| measured < matched));
     if status.nodes == 0 {
         (
             false,

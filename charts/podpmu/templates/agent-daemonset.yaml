@@ -27,6 +27,7 @@ spec:
             - run
             - --cgroup-root=/host/cgroup
             - {{ print "--backend=" .Values.agent.backend | quote }}
+            - {{ print "--max-hardware-events=" (int .Values.agent.maxHardwareEvents) | quote }}
             - {{ print "--log-level=" .Values.logLevel | quote }}
             {{- with .Values.podLabels }}
             - {{ print "--pod-labels=" (join "," .) | quote }}
@@ -54,6 +55,8 @@ spec:
               readOnly: true
               # On v1 and hybrid hosts each hierarchy is a mount of its own.
               recursiveReadOnly: IfPossible
+            # For the IDs of tracepoints.
+            - {name: tracefs, mountPath: /sys/kernel/tracing, readOnly: true}
             {{- range $name, $secret := $secrets }}
             {{- if $secret }}
             - {name: {{ $name }}, mountPath: /tls/{{ $name }}, readOnly: true}
@@ -62,6 +65,8 @@ spec:
       volumes:
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}
+        - name: tracefs
+          hostPath: {path: /sys/kernel/tracing, type: Directory}
         {{- range $name, $secret := $secrets }}
         {{- if $secret }}
         - {name: {{ $name }}, secret: {secretName: {{ quote $secret }}}}

@@ -58,8 +58,44 @@ spec:
                 description: Events to count. The default is the sets os and ipc.
                 nullable: true
                 properties:
+                  custom:
+                    description: Raw encodings. A name may have several entries, for different CPUs.
+                    items:
+                      description: An event that is given as numbers.
+                      properties:
+                        cpuModels:
+                          description: >-
+                            The CPUs on which it means that, as in GenuineIntel-6-8F or 0x410fd0c0.
+                            podpmu-agent doctor prints a node's.
+                          items:
+                            maxLength: 63
+                            minLength: 1
+                            type: string
+                          maxItems: 32
+                          minItems: 1
+                          type: array
+                        event:
+                          description: As in cpu/event=0xd1,umask=0x20/ or r20d1.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        name:
+                          description: What to export it as, in the attribute event.
+                          maxLength: 63
+                          pattern: ^[A-Za-z0-9_.-]+$
+                          type: string
+                      required:
+                      - cpuModels
+                      - event
+                      - name
+                      type: object
+                    maxItems: 32
+                    nullable: true
+                    type: array
                   events:
-                    description: Events as perf names them, such as branch-misses or msr/tsc/.
+                    description: >-
+                      Events as perf names them, such as instructions:u, mem_load_retired.l3_miss or
+                      {cycles,branches}.
                     items:
                       maxLength: 256
                       minLength: 1
@@ -73,11 +109,22 @@ spec:
                       enum:
                       - os
                       - ipc
+                      - branch
+                      - cache
+                      - tlb
+                      - topdown
+                      - numa
+                      - kernel
                       type: string
                     maxItems: 16
                     nullable: true
                     type: array
                 type: object
+              expiresAt:
+                description: When to stop counting, as in 2030-01-01T12:00:00Z. The policy itself stays.
+                format: date-time
+                nullable: true
+                type: string
               interval:
                 description: >-
                   Time between reports, from 1s to 2m. The default is 30s. Where policies
@@ -177,6 +224,15 @@ spec:
                       requirements are ANDed.
                     type: object
                 type: object
+              priority:
+                description: "Who gets a node's counters first: cluster policies, and then the higher number. The default is 0."
+                format: int32
+                nullable: true
+                type: integer
+              suspend:
+                description: Releases the counters. The totals go on when this is false again.
+                nullable: true
+                type: boolean
             type: object
           status:
             description: What the agents make of the policy.
@@ -350,8 +406,44 @@ spec:
                 description: Events to count. The default is the sets os and ipc.
                 nullable: true
                 properties:
+                  custom:
+                    description: Raw encodings. A name may have several entries, for different CPUs.
+                    items:
+                      description: An event that is given as numbers.
+                      properties:
+                        cpuModels:
+                          description: >-
+                            The CPUs on which it means that, as in GenuineIntel-6-8F or 0x410fd0c0.
+                            podpmu-agent doctor prints a node's.
+                          items:
+                            maxLength: 63
+                            minLength: 1
+                            type: string
+                          maxItems: 32
+                          minItems: 1
+                          type: array
+                        event:
+                          description: As in cpu/event=0xd1,umask=0x20/ or r20d1.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        name:
+                          description: What to export it as, in the attribute event.
+                          maxLength: 63
+                          pattern: ^[A-Za-z0-9_.-]+$
+                          type: string
+                      required:
+                      - cpuModels
+                      - event
+                      - name
+                      type: object
+                    maxItems: 32
+                    nullable: true
+                    type: array
                   events:
-                    description: Events as perf names them, such as branch-misses or msr/tsc/.
+                    description: >-
+                      Events as perf names them, such as instructions:u, mem_load_retired.l3_miss or
+                      {cycles,branches}.
                     items:
                       maxLength: 256
                       minLength: 1
@@ -365,11 +457,28 @@ spec:
                       enum:
                       - os
                       - ipc
+                      - branch
+                      - cache
+                      - tlb
+                      - topdown
+                      - numa
+                      - kernel
                       type: string
                     maxItems: 16
                     nullable: true
                     type: array
                 type: object
+              expiresAt:
+                description: When to stop counting, as in 2030-01-01T12:00:00Z. The policy itself stays.
+                format: date-time
+                nullable: true
+                type: string
+              interruptIsolatedCpus:
+                description: >-
+                  Lets the agents count on nohz_full CPUs, for all policies. Each read then
+                  interrupts them.
+                nullable: true
+                type: boolean
               interval:
                 description: >-
                   Time between reports, from 1s to 2m. The default is 30s. Where policies
@@ -513,6 +622,15 @@ spec:
                       requirements are ANDed.
                     type: object
                 type: object
+              priority:
+                description: "Who gets a node's counters first: cluster policies, and then the higher number. The default is 0."
+                format: int32
+                nullable: true
+                type: integer
+              suspend:
+                description: Releases the counters. The totals go on when this is false again.
+                nullable: true
+                type: boolean
             type: object
           status:
             description: What the agents make of the policy.
@@ -666,11 +784,54 @@ spec:
                 items:
                   type: string
                 type: array
+              custom:
+                default: []
+                items:
+                  description: An event that is given as numbers.
+                  properties:
+                    cpuModels:
+                      description: >-
+                        The CPUs on which it means that, as in GenuineIntel-6-8F or 0x410fd0c0.
+                        podpmu-agent doctor prints a node's.
+                      items:
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                      maxItems: 32
+                      minItems: 1
+                      type: array
+                    event:
+                      description: As in cpu/event=0xd1,umask=0x20/ or r20d1.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    name:
+                      description: What to export it as, in the attribute event.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9_.-]+$
+                      type: string
+                  required:
+                  - cpuModels
+                  - event
+                  - name
+                  type: object
+                type: array
               events:
                 default: []
                 items:
                   type: string
                 type: array
+              expiresAt:
+                description: >-
+                  Time is a wrapper around time.Time which supports correct marshaling to YAML
+                  and JSON.  Wrappers are provided for many of the factory methods that the time
+                  package offers.
+                format: date-time
+                nullable: true
+                type: string
+              interruptIsolatedCpus:
+                default: false
+                type: boolean
               intervalMillis:
                 format: uint32
                 minimum: 0.0
@@ -787,11 +948,18 @@ spec:
                 required:
                 - name
                 type: object
+              priority:
+                default: 0
+                format: int32
+                type: integer
               sets:
                 default: []
                 items:
                   type: string
                 type: array
+              suspend:
+                default: false
+                type: boolean
             required:
             - intervalMillis
             - policy
@@ -881,6 +1049,11 @@ spec:
                       type: string
                     name:
                       type: string
+                    split:
+                      description: >-
+                        Its set or group did not fit the free counters at once, so ratios within that
+                        are estimates.
+                      type: boolean
                   required:
                   - backend
                   - name

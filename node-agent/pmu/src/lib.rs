@@ -6,6 +6,7 @@
 
 pub mod cgroup;
 pub mod counters;
+pub mod cpu_model;
 pub mod cpus;
 pub mod events;
 pub mod machine;
@@ -23,4 +24,12 @@ pub fn monotonic_nanos() -> u64 {
 /// The content of a sysfs or procfs file, without its newline.
 fn read_trimmed(path: impl AsRef<std::path::Path>) -> Option<String> {
     std::fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+}
+
+/// In order. A folder that cannot be read has none.
+fn file_names(folder: &std::path::Path) -> Vec<String> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.filter_map(|it| it.file_name().into_string().ok()).collect();
+    names.sort();
+    names
 }

@@ -8,15 +8,16 @@ pub fn kernel_release() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
 }
 
+pub(crate) fn kernel_is_older_than(version: [u32; 2]) -> bool {
+    kernel_release().split(['.', '-']).take(2).map(|it| it.parse().unwrap_or(0)).lt(version)
+}
+
 pub fn cpu_model_name() -> Option<String> {
     model_name(&std::fs::read_to_string("/proc/cpuinfo").ok()?)
 }
 
 fn model_name(cpuinfo: &str) -> Option<String> {
-    let field = |wanted: &str| {
-        let mut fields = cpuinfo.lines().filter_map(|line| line.split_once(':'));
-        fields.find(|(key, _)| key.trim() == wanted).map(|(_, value)| value.trim())
-    };
+    let field = |name| crate::cpu_model::cpuinfo_field(cpuinfo, name);
     // Arm kernels give numbers in place of a name.
     let arm = || {
         Some(format!("Arm implementer {} part {}", field("CPU implementer")?, field("CPU part")?))

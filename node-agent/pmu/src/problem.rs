@@ -5,6 +5,14 @@
 pub enum Reason {
     PermissionDenied,
     NoHardwarePmu,
+    UnusablePmu,
+    UnsupportedCpu,
+    NothingCounted,
+    CountersBusy,
+    IsolatedCpus,
+    NoTracefs,
+    NotAllowed,
+    InvalidEvent,
     UnknownEvent,
     UnsupportedEvent,
     NoCgroups,
@@ -26,6 +34,14 @@ pub struct Problem {
 impl Problem {
     pub fn new(reason: Reason, message: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self { reason, message: message.into(), remedy: remedy.into() }
+    }
+
+    pub fn no_hardware_pmu() -> Self {
+        Self::new(
+            Reason::NoHardwarePmu,
+            "this machine has no hardware PMU",
+            "Use bare metal, or a VM type with a virtual PMU: `podpmu-agent doctor` lists them.",
+        )
     }
 
     /// A step that should not fail, and for which no particular remedy is known.

@@ -10,13 +10,13 @@ use kube::core::{DeserializeGuard, PartialObjectMeta};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{Config, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
-use podpmu_crds::ProfilingAgentConfig;
+use podpmu_crds::{PAUSED_ANNOTATION, ProfilingAgentConfig};
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, watch};
 
 use super::pod::ApiPod;
 use crate::discovery::Pod;
-use crate::engine::Update;
+use crate::engine::{NodeState, Update};
 use crate::plan::Rule;
 
 fn events<K>(client: Client, config: Config) -> impl Stream<Item = Event<K>>
@@ -90,17 +90,21 @@ pub async fn node(
 ) {
     let config = Config::default().fields(&format!("metadata.name={name}"));
     let mut events = pin!(events::<PartialObjectMeta<Node>>(client, config));
-    let mut labels = None;
+    let mut known = None;
     while let Some(event) = events.next().await {
         match event {
             Event::InitApply(node) | Event::Apply(node) => {
                 uid.send_if_modified(|uid| std::mem::replace(uid, node.uid()) != node.uid());
-                if labels.as_ref() != Some(node.labels()) {
-                    labels = Some(node.labels().clone());
-                    updates.send(Update::NodeLabels(node.labels().clone())).await.ok();
+                let paused = node
+                    .annotations()
+                    .get(PAUSED_ANNOTATION)
+                    .is_some_and(|it| it.eq_ignore_ascii_case("true"));
+                let state = NodeState { labels: node.labels().clone(), paused };
+                if known.replace(state.clone()).as_ref() != Some(&state) {
+                    updates.send(Update::Node(state)).await.ok();
                 }
             }
-            Event::InitDone if labels.is_none() => {
+            Event::InitDone if known.is_none() => {
                 tracing::warn!(
                     "the cluster has no Node {name:?}, so nothing is measured. Set --node-name."
                 );

@@ -2,24 +2,34 @@
 
 use std::io::Write;
 use std::process::ExitCode;
+use std::rc::Rc;
 
 use clap::Args;
 use podpmu_crds::{AgentConfigSpec, Gap};
-use podpmu_pmu::counters::Backend;
-use podpmu_pmu::{Problem, machine};
+use podpmu_pmu::counters::{Backend, trial};
+use podpmu_pmu::events::{Catalog, Pmu};
+use podpmu_pmu::{Problem, Reason, cpus, machine};
 use serde::Serialize;
 
-use super::{Format, Roots};
-use crate::engine::CounterSource;
-use crate::plan::{Rule, SETS, gap};
+use super::{Counting, Format};
+use crate::engine::{CounterSource, Settings};
+use crate::plan::sets::SETS;
+use crate::plan::{Rule, gap};
 use crate::text::printable;
+
+/// From the providers' own documentation.
+const CLOUDS: [&str; 3] = [
+    "AWS: use a .metal size, or one that fills a socket. Smaller sizes have a part, or none.",
+    "GCP: create C4 or C4A nodes with --performance-monitoring-unit=standard, or enhanced for L3 events.",
+    "Azure: no setting adds one, so try another size. On your own Hyper-V: Set-VMProcessor -Perfmon pmu.",
+];
 
 #[derive(Args)]
 pub struct Options {
     #[arg(long, short, default_value = "text")]
     output: Format,
     #[command(flatten)]
-    roots: Roots,
+    counting: Counting,
 }
 
 #[derive(Serialize)]
@@ -27,7 +37,11 @@ pub struct Options {
 struct Findings {
     kernel: String,
     cpu_model: Option<String>,
+    /// For a policy's cpuModels.
+    cpu_ids: Vec<String>,
     checks: Vec<Check>,
+    /// How to get a whole PMU.
+    clouds: [&'static str; 3],
 }
 
 #[derive(Serialize)]
@@ -51,11 +65,19 @@ impl Check {
 
 /// Fails only if nothing at all can be counted.
 pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
-    let (checks, can_count) = check(&options.roots)?;
+    let catalog = Catalog::read(&options.counting.roots.checked()?);
+    let (checks, can_count) = match options.counting.settings(None) {
+        Ok(settings) => check(&settings, &catalog)?,
+        Err(error) => (vec![Check::failed("cgroups", &error.downcast()?)], false),
+    };
+    let mut cpu_ids: Vec<_> = catalog.cores().map(|pmu| pmu.model.to_string()).collect();
+    cpu_ids.dedup();
     let findings = Findings {
         kernel: machine::kernel_release(),
         cpu_model: machine::cpu_model_name(),
+        cpu_ids,
         checks,
+        clouds: CLOUDS,
     };
     let text = match options.output {
         Format::Json => serde_json::to_string_pretty(&findings)?,
@@ -65,11 +87,8 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     Ok(if can_count { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn check(roots: &Roots) -> anyhow::Result<(Vec<Check>, bool)> {
-    let hierarchy = match roots.hierarchy() {
-        Ok(hierarchy) => hierarchy,
-        Err(problem) => return Ok((vec![Check::failed("cgroups", &problem)], false)),
-    };
+fn check(settings: &Settings, catalog: &Catalog) -> anyhow::Result<(Vec<Check>, bool)> {
+    let hierarchy = &settings.hierarchy;
     let mut checks = vec![Check::new(
         "cgroups",
         format!("{} at {}", hierarchy.version, hierarchy.root.display()),
@@ -78,46 +97,67 @@ fn check(roots: &Roots) -> anyhow::Result<(Vec<Check>, bool)> {
     let rule = |set: &str| {
         Rule::new(set.into(), 0, AgentConfigSpec { sets: vec![set.into()], ..Default::default() })
     };
-    let start = |backend| CounterSource::start(roots.sys_root.clone(), hierarchy.clone(), backend);
+    let start = |backend| CounterSource::start(Settings { backend, ..settings.clone() });
 
     for backend in [Backend::Bpf, Backend::Cgroup] {
         let name = format!("{backend} back end");
         checks.push(match start(Some(backend)) {
             Ok(mut source) => {
                 source.apply(&[rule("os")?]);
-                let gaps = source
-                    .plan
-                    .grants
-                    .remove(0)
-                    .gaps
-                    .into_iter()
-                    .map(|gap| Gap { event: None, ..gap });
+                let gaps = source.gaps(0).into_iter().map(|gap| Gap { event: None, ..gap });
                 Check::new(&name, String::new(), gaps.collect())
             }
             Err(problem) => Check::failed(&name, &problem),
         });
     }
+    checks.extend([check_pmu(settings, catalog), check_tables(settings, catalog)]);
     let mut source = start(None)?;
     let mut can_count = false;
     for set in SETS {
         source.apply(&[rule(set.name)?]);
         let counted: Vec<_> = source.counted.values().map(|it| it.status.name.as_str()).collect();
         can_count |= !counted.is_empty();
-        checks.push(Check::new(
-            &format!("set {}", set.name),
-            counted.join(", "),
-            source.plan.grants.remove(0).gaps,
-        ));
+        checks.push(Check::new(&format!("set {}", set.name), counted.join(", "), source.gaps(0)));
     }
     Ok((checks, can_count))
+}
+
+fn check_pmu(settings: &Settings, catalog: &Catalog) -> Check {
+    let describe = || {
+        let mut cpus = cpus::online(&settings.roots.sys)?;
+        cpus.retain(|cpu| !cpu.isolated);
+        let free = |pmu: &Rc<Pmu>| {
+            Ok(format!("{} has {} free counters", pmu.name, trial::free_counters(pmu, &cpus)?))
+        };
+        let cores = catalog.cores().map(free).collect::<Result<Vec<_>, Problem>>()?;
+        trial::calibrate(catalog).map(|()| cores.join(", "))
+    };
+    match describe() {
+        Ok(detail) => Check::new("hardware PMU", detail, Vec::new()),
+
+        Err(problem) => Check::failed("hardware PMU", &problem),
+    }
+}
+
+fn check_tables(settings: &Settings, catalog: &Catalog) -> Check {
+    match catalog.vendor_names().len() {
+        0 => {
+            let message = format!("{:?} has no table for this CPU", settings.roots.tables);
+            let remedy =
+                "Fill it from a recent Linux with scripts/event-tables.sh. The sets work without.";
+            Check::failed("vendor's names", &Problem::new(Reason::UnsupportedCpu, message, remedy))
+        }
+        count => Check::new("vendor's names", format!("{count} events"), Vec::new()),
+    }
 }
 
 fn render(findings: &Findings) -> String {
     let mut lines = vec![
         format!(
-            "Linux {}, {}",
+            "Linux {}, {} ({})",
             findings.kernel,
-            findings.cpu_model.as_deref().unwrap_or("unknown CPU")
+            findings.cpu_model.as_deref().unwrap_or("unknown CPU"),
+            findings.cpu_ids.join(", ")
         ),
         String::new(),
     ];
@@ -144,5 +184,11 @@ fn render(findings: &Findings) -> String {
             }
         }
     }
+    lines.extend(
+        ["", "A VM has no PMU, or a part of one. To get more:"]
+            .into_iter()
+            .chain(findings.clouds)
+            .map(String::from),
+    );
     Vec::from_iter(lines.iter().map(|line| printable(line, 1000))).join("\n")
 }

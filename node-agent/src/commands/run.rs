@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::future::pending;
+use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -9,13 +10,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use podpmu_crds::NodeStatus;
+use podpmu_pmu::cgroup::{Claim, Hierarchy};
 use podpmu_pmu::counters::Backend;
-use podpmu_pmu::{machine, privileges};
+use podpmu_pmu::cpus::Hotplug;
+use podpmu_pmu::{cpus, machine, privileges};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::{Roots, policy_file};
+use super::{Counting, policy_file};
 use crate::cluster::{self, Cluster};
 use crate::engine::{CounterSource, Engine, Update};
 use crate::export::otlp::{self, Queue};
@@ -40,7 +43,7 @@ pub struct Options {
     #[arg(long, default_value = "auto")]
     backend: BackendChoice,
     #[command(flatten)]
-    roots: Roots,
+    counting: Counting,
     /// This node's name in the cluster [default: the host name]
     #[arg(long, env = "NODE_NAME", value_name = "NAME")]
     node_name: Option<String>,
@@ -66,6 +69,7 @@ enum BackendChoice {
 
 pub fn run(options: Options) -> Result<ExitCode> {
     privileges::drop_unneeded()?;
+    cpus::stay_off_isolated(&options.counting.roots.sys_root);
     // One thread does it all: the work is a millisecond an interval, and waking others costs more.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(start(options));
@@ -75,7 +79,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
 }
 
 async fn start(options: Options) -> Result<ExitCode> {
-    let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+    let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     let rules = options.policy.as_deref().map(policy_file::load).transpose()?;
     let name = options.node_name.unwrap_or_else(machine::host_name);
     let node = NodeIdentity::new(name, rules.is_none(), options.pod_labels);
@@ -93,13 +97,17 @@ async fn start(options: Options) -> Result<ExitCode> {
         BackendChoice::Bpf => Some(Backend::Bpf),
         BackendChoice::Cgroup => Some(Backend::Cgroup),
     };
-    let hierarchy = options.roots.hierarchy()?;
-    let source = CounterSource::start(options.roots.sys_root, hierarchy, backend)?;
-    let engine = Engine::new(source, output, node, rules);
+    let settings = options.counting.settings(backend)?;
+    let Some(_claim) = claim(&settings.hierarchy, cluster.is_some(), &mut signals).await? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    // Before the CPUs are first listed, so that no change falls between.
+    let hotplug = readable(Hotplug::watch()?)?;
+    let engine = Engine::new(CounterSource::start(settings)?, output, node, rules);
 
     let (queue, sender) = export.unzip();
     let mut agent =
-        Agent { engine, cluster, queue: queue.clone(), signals, logged: BTreeSet::new() };
+        Agent { engine, cluster, queue: queue.clone(), hotplug, signals, logged: BTreeSet::new() };
     agent.refuse_to_count_nothing()?;
     let Some((queue, sender)) = queue.zip(sender) else {
         return agent.run(options.count).await.map(|()| ExitCode::SUCCESS);
@@ -119,10 +127,46 @@ async fn start(options: Options) -> Result<ExitCode> {
     Ok(if queue.gap().is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
+/// In a cluster it waits, since the owner may be a predecessor on its way out. A signal gives nothing.
+async fn claim(
+    hierarchy: &Hierarchy,
+    waits: bool,
+    signals: &mut [Signal; 2],
+) -> Result<Option<Claim>> {
+    let taken = format!("another podpmu agent counts in, above or below {:?}", hierarchy.root);
+    let mut said = false;
+    loop {
+        match Claim::take(hierarchy)? {
+            None if !waits => {
+                bail!("{taken}. Stop it, or give this one a --cgroup-root apart from it.")
+            }
+            None if std::mem::replace(&mut said, true) => {}
+            None => tracing::warn!("{taken}. This one waits until it has gone."),
+            claim => return Ok(claim),
+        }
+        if tokio::time::timeout(Duration::from_millis(250), stopped(signals)).await.is_ok() {
+            return Ok(None);
+        }
+    }
+}
+
+async fn stopped([terminate, interrupt]: &mut [Signal; 2]) {
+    tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+}
+
+#[expect(
+    deprecated,
+    reason = "its successor is unsafe, and with an owned descriptor this is sound"
+)]
+fn readable<T: AsRawFd>(owned: T) -> std::io::Result<AsyncFd<T>> {
+    AsyncFd::with_interest(owned, Interest::READABLE)
+}
+
 struct Agent {
     engine: Engine,
     cluster: Option<Cluster>,
     queue: Option<Queue>,
+    hotplug: AsyncFd<Hotplug>,
     signals: [Signal; 2],
     logged: BTreeSet<String>,
 }
@@ -145,30 +189,25 @@ impl Agent {
     }
 
     async fn run(&mut self, mut intervals_left: Option<u64>) -> Result<()> {
-        #[expect(
-            deprecated,
-            reason = "its successor is unsafe, and with an owned descriptor this is sound"
-        )]
-        let cgroups = AsyncFd::with_interest(
-            self.engine.descriptor().try_clone_to_owned()?,
-            Interest::READABLE,
-        )?;
+        let cgroups = readable(self.engine.descriptor().try_clone_to_owned()?)?;
         let mut interval_end = self.engine.next_interval_end(Instant::now());
-        let mut status_is_stale = true;
         self.publish_status();
         loop {
             let wake = self.engine.next_due().map_or(interval_end, |due| due.min(interval_end));
             let (mut updates, mut stop) = (Vec::new(), false);
-            let [terminate, interrupt] = &mut self.signals;
+            let mut cpus_changed = false;
             tokio::select! {
                 () = tokio::time::sleep_until(wake.into()) => {}
                 ready = cgroups.readable() => ready?.clear_ready(),
                 () = receive(&mut self.cluster, &mut updates) => {}
                 () = export_changed(self.queue.as_ref()) => self.publish_status(),
-                _ = terminate.recv() => stop = true,
-                _ = interrupt.recv() => stop = true,
+                ready = self.hotplug.readable() => {
+                    ready?.clear_ready();
+                    cpus_changed = self.hotplug.get_ref().take();
+                }
+                () = stopped(&mut self.signals) => stop = true,
             }
-            status_is_stale |= self.engine.absorb(updates);
+            self.engine.absorb(updates.into_iter().chain(cpus_changed.then_some(Update::Cpus)));
 
             let now = Instant::now();
             let interval_ended = now >= interval_end;
@@ -179,7 +218,7 @@ impl Agent {
             if stop || now >= wake {
                 self.engine.tick(now, stop);
                 self.engine.output.print(interval_ended)?;
-                if std::mem::take(&mut status_is_stale) {
+                if self.engine.take_status_change() {
                     self.publish_status();
                 }
             }

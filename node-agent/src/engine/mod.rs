@@ -1,21 +1,25 @@
 //! Joins cgroups, pods and policies, keeps the totals, and reports them when they are due.
 
 mod account;
+mod counted;
+mod isolation;
 mod reconcile;
 mod report;
 mod source;
 mod status;
 mod verdict;
+mod vitals;
 mod workloads;
 
 use std::collections::BTreeSet;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
+use k8s_openapi::jiff::Timestamp;
 use podpmu_crds::Labels;
 use podpmu_pmu::cgroup::{CgroupId, Change};
 
-pub use self::source::CounterSource;
+pub use self::source::{CounterSource, Settings};
 use self::workloads::{Origin, Workloads};
 use crate::discovery::{Place, Pod, Pods, classify};
 use crate::export::{Health, NodeIdentity, Output};
@@ -24,10 +28,21 @@ use crate::plan::Rule;
 /// How long after a change the counters are read, so that a burst of changes costs one read.
 const SETTLE: Duration = Duration::from_millis(250);
 
-/// News from the cluster.
+/// How long the wall clock may go unchecked while a policy has an end, since it can be set.
+const EXPIRY_CHECK: Duration = Duration::from_secs(60);
+
+/// What the cluster says of this node.
+#[derive(Clone, Default, PartialEq)]
+pub struct NodeState {
+    pub labels: Labels,
+    pub paused: bool,
+}
+
+/// News from the cluster, or of the CPUs.
 pub enum Update {
+    Cpus,
     Rules(Vec<Rule>),
-    NodeLabels(Labels),
+    Node(NodeState),
     Pod(Box<Pod>),
     AllPods(Vec<Pod>),
 }
@@ -39,7 +54,7 @@ pub struct Engine {
     health: Health,
     /// Absent without a cluster.
     pods: Option<Pods>,
-    node_labels: Option<Labels>,
+    node_state: Option<NodeState>,
     all_rules: Vec<Rule>,
     /// The rules that select this node, in the order in which they are served.
     rules: Vec<Rule>,
@@ -49,6 +64,8 @@ pub struct Engine {
     /// Intervals count from here, so that workloads with the same one share a read and a request.
     epoch: Instant,
     settle_at: Option<Instant>,
+    next_expiry: Option<Instant>,
+    status_is_stale: bool,
 }
 
 impl Engine {
@@ -65,13 +82,15 @@ impl Engine {
             node,
             health: Health::new(),
             pods: rules.is_none().then(Pods::default),
-            node_labels: rules.as_ref().map(|_| Labels::new()),
+            node_state: rules.as_ref().map(|_| NodeState::default()),
             all_rules: rules.unwrap_or_default(),
             rules: Vec::new(),
             workloads: Workloads::default(),
             stale: BTreeSet::new(),
             epoch: Instant::now(),
             settle_at: None,
+            next_expiry: None,
+            status_is_stale: true,
         };
         engine.absorb([]);
         engine.epoch = Instant::now();
@@ -84,16 +103,25 @@ impl Engine {
         self.source.counters.descriptor()
     }
 
-    /// Takes in the updates and the kernel's changes, and says whether the status may differ.
-    pub fn absorb(&mut self, updates: impl IntoIterator<Item = Update>) -> bool {
+    /// Whether the status may have changed since the last call.
+    pub fn take_status_change(&mut self) -> bool {
+        std::mem::take(&mut self.status_is_stale)
+    }
+
+    /// Takes in the updates, the kernel's changes and the passing of time.
+    pub fn absorb(&mut self, updates: impl IntoIterator<Item = Update>) {
         let mut changed = self.absorb_cgroups();
-        let mut rules_may_differ = self.pods.is_none() && self.rules.is_empty();
+        let has_come = |time: Option<Instant>| time.is_some_and(|it| it <= Instant::now());
+        let mut must_plan = has_come(self.source.replan_at);
+        let mut rules_may_differ =
+            has_come(self.next_expiry) || (self.pods.is_none() && self.rules.is_empty());
         for update in updates {
             changed = true;
-            rules_may_differ |= matches!(update, Update::Rules(_) | Update::NodeLabels(_));
+            rules_may_differ |= matches!(update, Update::Rules(_) | Update::Node(_));
             match (update, &mut self.pods) {
                 (Update::Rules(rules), _) => self.all_rules = rules,
-                (Update::NodeLabels(labels), _) => self.node_labels = Some(labels),
+                (Update::Node(state), _) => self.node_state = Some(state),
+                (Update::Cpus, _) => must_plan = true,
                 (Update::Pod(pod), Some(pods)) => {
                     let containers = self.workloads.of_pod(&pod.key);
                     if pods.update(*pod) {
@@ -109,15 +137,19 @@ impl Engine {
         }
         // New cgroups first get the series that the old plan has been counting for them.
         self.reconcile();
-        if rules_may_differ && self.choose_rules() {
+        let rules = rules_may_differ.then(|| self.choose_rules()).filter(|it| *it != self.rules);
+        if must_plan || rules.is_some() {
+            changed = true;
+            self.read(&self.workloads.all.keys().copied().collect::<Vec<_>>());
+            self.rules = rules.unwrap_or_else(|| std::mem::take(&mut self.rules));
             self.source.apply(&self.rules);
             self.stale.extend(self.workloads.all.keys());
             self.reconcile();
         }
         if changed {
+            self.status_is_stale = true;
             self.settle_at.get_or_insert(Instant::now() + SETTLE);
         }
-        changed
     }
 
     fn absorb_cgroups(&mut self) -> bool {
@@ -139,19 +171,13 @@ impl Engine {
         any
     }
 
-    /// Says whether the rules for this node have changed. If so, all counts so far are booked.
-    fn choose_rules(&mut self) -> bool {
-        let Some(labels) = &self.node_labels else { return false };
-        let mut rules: Vec<_> =
-            self.all_rules.iter().filter(|rule| rule.selects_node(labels)).cloned().collect();
-        // A cluster policy has no namespace, and so comes first.
-        rules.sort_by(|a, b| a.spec.policy.cmp(&b.spec.policy));
-        if rules == self.rules {
-            return false;
-        }
-        self.read(&self.workloads.all.keys().copied().collect::<Vec<_>>());
-        self.rules = rules;
-        true
+    fn choose_rules(&mut self) -> Vec<Rule> {
+        let Some(node) = &self.node_state else { return Vec::new() };
+        let now = Timestamp::now();
+        let rules = Rule::for_node(&self.all_rules, &node.labels, node.paused, now);
+        let soonest = rules.iter().filter_map(|rule| rule.expires_in(now)).min();
+        self.next_expiry = soonest.map(|left| Instant::now() + left.min(EXPIRY_CHECK));
+        rules
     }
 
     /// Books the counts of these workloads, whose keys are sorted.
@@ -163,11 +189,15 @@ impl Engine {
             .copied()
             .collect();
         cgroups.sort_unstable();
-        self.source.counters.read(
+        let clock = self.source.isolation.as_ref().map(|it| it.0);
+        self.status_is_stale |= self.source.read(
             |cgroup| cgroups.binary_search(&cgroup).is_ok(),
             |cgroup, event, delta| {
                 if let Some(workload) = self.workloads.of_cgroup_mut(cgroup) {
                     workload.account.add(event, delta);
+                    if clock == Some(event) {
+                        workload.audit.counted += delta.count;
+                    }
                 }
             },
         );

@@ -1,11 +1,13 @@
 //! Brings each stale workload's name, series and counters in line with the rules.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Instant;
 
 use podpmu_pmu::cgroup::CgroupId;
 use podpmu_pmu::monotonic_nanos;
 
+use super::isolation::Audit;
 use super::report::unix_nanos;
 use super::verdict::{Known, Verdict};
 use super::workloads::{Origin, Workload};
@@ -24,12 +26,12 @@ impl Engine {
         let (mut changing, mut losing) = (Vec::new(), Vec::new());
         for (key, (verdict, _)) in &decisions {
             let workload = &self.workloads.all[key];
-            let kept = workload.account.events().filter(|id| verdict.events.contains(id)).count();
-            let loses = workload.is_reported() && kept < workload.account.events().count();
+            let kept = self.kept(workload, verdict);
+            let loses = workload.is_reported() && kept < workload.account.series().count();
             if loses {
                 losing.push(*key);
             }
-            if loses || (!workload.account.is_empty() && kept < verdict.events.len()) {
+            if loses || (!workload.account.is_empty() && kept < verdict.series.len()) {
                 changing.push(*key);
             }
         }
@@ -41,6 +43,12 @@ impl Engine {
             self.enforce(key, &verdict, identity);
         }
         self.source.counters.commit();
+    }
+
+    /// How many of the verdict's series the workload has already.
+    fn kept(&self, workload: &Workload, verdict: &Verdict) -> usize {
+        let wanted = verdict.series.iter().filter_map(|it| self.source.counted.get(it));
+        wanted.filter(|wanted| workload.account.series().any(|it| it.is(wanted))).count()
     }
 
     /// A sandbox's ID never reaches the pod's status. But a status that names one container also
@@ -83,31 +91,40 @@ impl Engine {
         };
         let verdict = Verdict::of(known, &self.rules, &self.source.plan);
         let identity =
-            subject.filter(|_| !verdict.events.is_empty()).map(|it| Identity::new(&self.node, &it));
+            subject.filter(|_| !verdict.series.is_empty()).map(|it| Identity::new(&self.node, &it));
         (verdict, identity)
     }
 
     fn enforce(&mut self, key: CgroupId, verdict: &Verdict, identity: Option<Identity>) {
+        let gains =
+            self.workloads.all.get(&key).is_some_and(|it| {
+                !it.is_reported() || self.kept(it, verdict) < verdict.series.len()
+            });
         let Some(workload) = self.workloads.all.get_mut(&key) else { return };
         let (monotonic, unix, born) = (monotonic_nanos(), unix_nanos(), workload.born.take());
-        let gains = !workload.is_reported()
-            || verdict.events.iter().any(|id| !workload.account.events().any(|it| it == *id));
-        workload.account.keep(verdict.events.iter().filter_map(|id| {
-            let counted = self.source.counted.get(id)?;
+        workload.account.keep(verdict.series.iter().filter_map(|index| {
+            let counted = self.source.counted.get(index)?;
             let start = born
                 .zip(counted.from_birth_since)
                 .map_or(monotonic, |(born, since)| born.max(since));
-            Some((
-                *id,
-                Rc::clone(&counted.metric),
-                unix.saturating_sub(monotonic.saturating_sub(start)),
-            ))
+            Some((Rc::clone(counted), unix.saturating_sub(monotonic.saturating_sub(start))))
         }));
-        let events: Rc<[_]> = verdict.events.as_slice().into();
+
+        let mut counters =
+            BTreeSet::from_iter(workload.account.series().flat_map(|it| it.recipe.inputs()));
+        match &self.source.isolation {
+            Some((clock, _)) if !counters.is_empty() => {
+                counters.insert(clock);
+                let now = || self.source.counters.scheduled_nanos(key);
+                workload.audit.scheduled = workload.audit.scheduled.or_else(now);
+            }
+            _ => workload.audit = Audit::default(),
+        }
+        let counters: Rc<[_]> = counters.into_iter().copied().collect();
         workload
             .cgroups
             .iter()
-            .for_each(|&cgroup| self.source.counters.select(cgroup, Rc::clone(&events)));
+            .for_each(|&it| self.source.counters.select(it, Rc::clone(&counters)));
 
         workload.identity = identity;
         workload.interval = verdict.interval;

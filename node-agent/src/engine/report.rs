@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 use podpmu_pmu::cgroup::CgroupId;
 
 use super::Engine;
+use super::isolation::Seen;
 use super::workloads::{Origin, Workload};
 use crate::export::Report;
 use crate::plan::Rule;
@@ -37,7 +38,8 @@ impl Engine {
 
     /// When [`Self::tick`] next has work.
     pub fn next_due(&self) -> Option<Instant> {
-        self.workloads.all.values().filter_map(|workload| workload.due).chain(self.settle_at).min()
+        let own = [self.settle_at, self.next_expiry, self.source.replan_at, self.source.read_at];
+        self.workloads.all.values().map(|workload| workload.due).chain(own).flatten().min()
     }
 
     /// Starts every workload's first interval at `now`.
@@ -52,6 +54,7 @@ impl Engine {
     pub fn tick(&mut self, now: Instant, last: bool) {
         self.settle_at.take_if(|time| *time <= now);
         let at_once = self.output.reports_changes_at_once();
+        let reads_all = self.source.take_early_read(now);
         let (mut due, mut to_read) = (Vec::new(), Vec::new());
         for (&key, workload) in &self.workloads.all {
             let ended = workload.ended.is_some();
@@ -59,7 +62,7 @@ impl Engine {
             if is_due {
                 due.push(key);
             }
-            if is_due || ended {
+            if is_due || ended || reads_all {
                 to_read.push(key);
             }
         }
@@ -97,11 +100,20 @@ impl Engine {
     pub(super) fn report(&mut self, keys: &[CgroupId], closing: bool) {
         let time = unix_nanos();
         for &key in keys {
-            let Some(Workload { identity: Some(identity), account, .. }) =
+            let Some(Workload { identity: Some(identity), account, audit, .. }) =
                 self.workloads.all.get_mut(&key)
             else {
                 continue;
             };
+            if self.source.isolation.is_some() {
+                let before = audit.seen;
+                let seen = audit.judge(self.source.counters.scheduled_nanos(key));
+                self.status_is_stale |= seen != before;
+                if seen != Seen::OnCountedCpus {
+                    account.discard_interval(time);
+                    continue;
+                }
+            }
             let points: Vec<_> = account.close_interval(time).collect();
             if !points.is_empty() {
                 self.output.add(&Report { key, identity, points: &points, closing });

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use podpmu_crds::{Gap, NodePolicyStatus, NodeStatus};
 
 use super::Engine;
+use super::isolation::{self, Seen};
 use super::workloads::Workload;
 use crate::discovery::{Pod, Run};
 use crate::plan::{Rule, gap};
@@ -12,7 +13,7 @@ use crate::plan::{Rule, gap};
 impl Engine {
     pub fn status(&self) -> NodeStatus {
         let mut policies = Vec::new();
-        for (rule, grant) in self.rules.iter().zip(&self.source.plan.grants) {
+        for (index, (rule, grant)) in self.rules.iter().zip(&self.source.plan.grants).enumerate() {
             let mut status = NodePolicyStatus {
                 config: rule.name.clone(),
                 observed_generation: rule.generation,
@@ -23,14 +24,16 @@ impl Engine {
                 status.matched_containers += 1;
                 match container.map_or_else(|| Some(no_cgroup()), |it| self.refusal(it)) {
                     Some(gap) => drop(gaps.insert(gap)),
-                    None => status.measured_containers += u32::from(!grant.events.is_empty()),
+                    None => status.measured_containers += u32::from(!grant.series.is_empty()),
                 }
             }
-            status.gaps = grant.gaps.iter().cloned().chain(gaps).collect();
+            status.gaps = self.source.gaps(index).into_iter().chain(gaps).collect();
             policies.push(status);
         }
         let watch_gap = self.source.counters.watch_problem().map(|problem| gap(problem, None));
-        let gaps: Vec<_> = self.output.gap().into_iter().chain(watch_gap).collect();
+        let isolation_gap = self.source.isolation.as_ref().map(|it| it.1.clone());
+        let gaps: Vec<_> =
+            [self.output.gap(), watch_gap, isolation_gap].into_iter().flatten().collect();
         let all_gaps = gaps.iter().chain(policies.iter().flat_map(|it| &it.gaps));
         let reasons: BTreeSet<_> = all_gaps.map(|gap| gap.reason.as_str()).collect();
         let measured =
@@ -39,7 +42,7 @@ impl Engine {
             agent_version: crate::VERSION.into(),
             kernel: podpmu_pmu::machine::kernel_release(),
             cpu_model: self.node.cpu_model.clone().unwrap_or_default(),
-            cgroup_version: self.source.hierarchy.version.to_string(),
+            cgroup_version: self.source.settings.hierarchy.version.to_string(),
             backend: self.source.counters.backend().to_string(),
             measured_containers: self.workloads.all.values().filter(measured).count() as u32,
             events: self.source.counted.values().map(|it| it.status.clone()).collect(),
@@ -82,6 +85,11 @@ impl Engine {
     }
 
     fn refusal(&self, workload: &Workload) -> Option<Gap> {
+        if workload.audit.seen == Seen::Elsewhere {
+            let problem =
+                isolation::left_out("a container that runs on isolated CPUs is left out".into());
+            return Some(gap(&problem, None));
+        }
         workload
             .cgroups
             .iter()

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use podpmu_pmu::counters::EventId;
-
 use crate::discovery::{Pod, Run};
 use crate::plan::{Plan, Rule};
 
@@ -17,13 +15,13 @@ pub enum Known<'a> {
 
 #[derive(Debug, PartialEq)]
 pub struct Verdict {
-    /// Sorted.
-    pub events: Vec<EventId>,
+    /// Positions in the plan's series, sorted.
+    pub series: Vec<usize>,
     pub interval: Duration,
 }
 
 impl Verdict {
-    pub const NOTHING: Self = Self { events: Vec::new(), interval: Duration::MAX };
+    pub const NOTHING: Self = Self { series: Vec::new(), interval: Duration::MAX };
 
     /// Every rule applies that is not ruled out yet: a container's ID can reach its pod's status
     /// after the container has gone.
@@ -37,23 +35,23 @@ impl Verdict {
                     rule.selects_container(&run.container) && rule.selects_pod(pod)
                 }
             };
-            if applies && !grant.events.is_empty() {
-                verdict.events.extend(&grant.events);
+            if applies && !grant.series.is_empty() {
+                verdict.series.extend(&grant.series);
                 verdict.interval = verdict.interval.min(rule.interval());
             }
         }
-        verdict.events.sort_unstable();
-        verdict.events.dedup();
+        verdict.series.sort_unstable();
+        verdict.series.dedup();
         verdict
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use podpmu_pmu::events::{Pmus, resolve};
     use serde_json::json;
 
     use super::*;
+    use crate::plan::fixture::{Host, rule};
 
     #[test]
     fn rules_add_up_until_they_are_ruled_out() {
@@ -62,20 +60,16 @@ mod tests {
             json!({"intervalMillis": 5000, "events": ["faults", "cycles"], "containers": ["server"]}),
             json!({"intervalMillis": 2000, "events": ["branches"], "namespaces": ["bank"]}),
         ]
-        .map(|mut spec| {
-            spec["policy"] = json!({"name": "p"});
-            Rule::new("p".into(), 1, serde_json::from_value(spec).unwrap()).unwrap()
-        });
-        let pmus = Pmus::read("/nonexistent".as_ref());
-        let plan = crate::plan::plan(&rules, &Plan::default(), |name| resolve(name, &pmus));
+        .map(rule);
+        let plan = Host::zen(4).plan(&rules, 6);
         let judge = |known| {
-            let Verdict { events, interval } = Verdict::of(known, &rules, &plan);
-            (events, interval.as_secs())
+            let Verdict { series, interval } = Verdict::of(known, &rules, &plan);
+            (series, interval.as_secs())
         };
         let (pod, sidecar) =
             (Pod::default(), Run { container: "sidecar".into(), ..Run::default() });
-        assert_eq!(judge(Known::Nothing), (vec![1, 2, 3, 4], 2));
-        assert_eq!(judge(Known::Pod(&pod)), (vec![1, 2, 3], 5));
-        assert_eq!(judge(Known::Run(&pod, &sidecar)), (vec![1, 2], 9));
+        assert_eq!(judge(Known::Nothing), (vec![0, 1, 2, 3], 2));
+        assert_eq!(judge(Known::Pod(&pod)), (vec![0, 1, 2], 5));
+        assert_eq!(judge(Known::Run(&pod, &sidecar)), (vec![0, 1], 9));
     }
 }

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use podpmu_pmu::cgroup::CgroupId;
 
 use super::account::Account;
+use super::isolation::Audit;
 use crate::export::Identity;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +30,7 @@ pub struct Workload {
     /// Absent until its pod's status names it. It is counted meanwhile, and not reported.
     pub identity: Option<Identity>,
     pub account: Account,
+    pub audit: Audit,
     pub interval: Duration,
     pub due: Option<Instant>,
 }
@@ -65,6 +67,7 @@ impl Workloads {
             sandbox: false,
             identity: None,
             account: Account::default(),
+            audit: Audit::default(),
             interval: Duration::MAX,
             due: None,
         });

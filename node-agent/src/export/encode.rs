@@ -106,25 +106,18 @@ impl Encoder {
     }
 
     fn coverage(&self, out: &mut Vec<u8>, points: &[Point<'_>], identity: &[u8]) {
-        let covered = || points.iter().filter_map(|point| Some((point, point.coverage?)));
-        if covered().next().is_none() {
+        // A group is as well covered as the worst of its series.
+        let mut groups: Vec<_> = points.iter().filter_map(|it| Some((it, it.coverage?))).collect();
+        groups.sort_by(|a, b| a.0.metric.group.cmp(&b.0.metric.group).then(a.1.total_cmp(&b.1)));
+        groups.dedup_by(|a, b| a.0.metric.group == b.0.metric.group);
+        if groups.is_empty() {
             return;
         }
         nest(out, SCOPE_METRICS, &self.coverage, |out| {
             nest(out, METRIC_GAUGE, &[], |out| {
-                for (index, (point, share)) in covered().enumerate() {
-                    if covered()
-                        .take(index)
-                        .all(|(earlier, _)| earlier.metric.group != point.metric.group)
-                    {
-                        data_point(
-                            out,
-                            [identity, &point.metric.group_attributes],
-                            0,
-                            point.time,
-                            Value::AsDouble(share),
-                        );
-                    }
+                for (point, share) in groups {
+                    let attributes = [identity, &point.metric.group_attributes];
+                    data_point(out, attributes, 0, point.time, Value::AsDouble(share));
                 }
             });
         });
@@ -217,7 +210,7 @@ mod tests {
         let points = [
             point(&clock, Some(2_000_000_000), None, None),
             point(&cycles, None, None, Some(0.0)),
-            point(&a, Some(3), Some((5, 1)), Some(0.0)),
+            point(&a, Some(3), Some((5, 1)), Some(0.5)),
             point(&b, Some(4), Some((5, 1)), None),
         ];
         for length in [1, 100, 20_000] {

@@ -1,16 +1,16 @@
 //! The metric that each event is exported as.
 
 use opentelemetry_proto::tonic::metrics::v1 as otlp;
-use podpmu_pmu::events::Event;
 use prost::Message;
 
 use super::encode::encode_attributes;
+use crate::plan::Name;
 
 pub struct Metric {
     pub name: String,
     pub event: String,
     pub scale: f64,
-    /// The group that it is scheduled with.
+    /// The set or the ratio whose coverage it shares.
     pub(super) group: String,
     /// An encoded `Metric` without data.
     pub(super) header: Vec<u8>,
@@ -20,31 +20,34 @@ pub struct Metric {
 }
 
 impl Metric {
-    pub fn new(event: &Event, group: &str) -> Self {
-        let (name, unit, attributes) = if event.generic {
-            let unit = if event.name.ends_with("-clock") { "s" } else { "{event}" };
-            (event.name.replace('-', "_"), unit, Vec::new())
+    pub fn new(series: &Name, scale: f64, group: &str) -> Self {
+        let event = series.event.as_str();
+        let name = if series.portable {
+            event.replace('-', "_").to_ascii_lowercase()
         } else {
-            ("events".into(), "{event}", vec![("event", event.name.as_str())])
+            "events".into()
         };
         let name = format!("podpmu.perf.{name}");
+        let unit = if series.portable && event.ends_with("-clock") { "s" } else { "{event}" };
+        let attributes = [
+            (!series.portable).then_some(("event", event)),
+            series.mode.name().map(|it| ("mode", it)),
+        ];
         Self {
             header: header(&name, unit),
             name,
-            event: event.name.clone(),
-            scale: event.scale,
+            event: series.label(),
+            scale,
             group: group.into(),
-            attributes: encode_attributes(attributes),
+            attributes: encode_attributes(attributes.into_iter().flatten()),
             group_attributes: encode_attributes([("group", group)]),
         }
     }
 
     #[cfg(test)]
-    pub fn for_test(name: &str) -> Self {
-        let pmus = podpmu_pmu::events::Pmus::read("/nonexistent".as_ref());
-        let other =
-            || Event { name: name.into(), generic: false, encodings: Vec::new(), scale: 1.0 };
-        Self::new(&podpmu_pmu::events::resolve(name, &pmus).unwrap_or_else(|_| other()), "ipc")
+    pub fn for_test(event: &str) -> Self {
+        let name = Name { event: event.into(), portable: !event.contains('/'), ..Name::default() };
+        Self::new(&name, if event == "cpu-clock" { 1e-9 } else { 1.0 }, "ipc")
     }
 }
 

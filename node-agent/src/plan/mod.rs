@@ -1,16 +1,34 @@
 //! Pure decisions: whom the policies select, and which events are counted together.
+//!
+//! Each [`Rule`] becomes ratios of wishes, and the planner admits those into groups.
 
-mod events;
+#[cfg(test)]
+pub mod fixture;
+mod grouping;
+mod planner;
+mod recipe;
 mod rule;
-mod sets;
+pub mod sets;
+#[cfg(test)]
+mod tests;
+mod wishes;
 
-pub use events::{Plan, plan};
+pub use planner::{Machine, Plan, plan};
 use podpmu_crds::Gap;
 use podpmu_pmu::Problem;
+pub use recipe::{Name, Part, Recipe};
 pub use rule::Rule;
-pub use sets::SETS;
 
 pub fn gap(problem: &Problem, event: Option<String>) -> Gap {
     let reason = format!("{:?}", problem.reason);
     Gap { reason, event, message: problem.message.clone(), remedy: problem.remedy.clone() }
+}
+
+/// Events that fail for one reason share one gap.
+pub fn add_gap(gaps: &mut Vec<Gap>, event: &str, problem: &Problem) {
+    let same = |gap: &&mut Gap| gap.message == problem.message && gap.remedy == problem.remedy;
+    match gaps.iter_mut().find(same).and_then(|gap| gap.event.as_mut()) {
+        Some(events) => events.extend([", ", event]),
+        None => gaps.push(gap(problem, Some(event.into()))),
+    }
 }

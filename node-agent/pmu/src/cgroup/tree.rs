@@ -72,6 +72,15 @@ impl Tree {
         Some(self.mount.join(self.nodes.get(&id)?.path.strip_prefix("/").ok()?))
     }
 
+    /// The folder of the same path in another v1 hierarchy.
+    pub fn twin(&self, id: CgroupId, hierarchy: &str) -> Option<PathBuf> {
+        Some(
+            self.mount
+                .with_file_name(hierarchy)
+                .join(self.folder(id)?.strip_prefix(&self.mount).ok()?),
+        )
+    }
+
     /// `id`, then its ancestors.
     pub fn lineage(&self, id: CgroupId) -> impl Iterator<Item = CgroupId> {
         std::iter::successors(Some(id), |id| self.nodes.get(id)?.parent)

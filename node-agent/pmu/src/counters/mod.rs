@@ -8,20 +8,22 @@ mod bpf;
 mod per_cgroup;
 mod perf;
 mod scale;
+mod spacer;
+pub mod trial;
 
 use std::fmt;
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-pub use perf::probe;
 pub use scale::Delta;
 
 use self::bpf::Bpf;
 use self::per_cgroup::PerCgroup;
+use self::perf::OpenGroup;
 use crate::cgroup::{CgroupId, Change, DirectoryWatch, Hierarchy, IsLeaf, Tree};
 use crate::cpus::Cpu;
-use crate::events::Event;
+use crate::events::Encoding;
 use crate::{Problem, Reason, privileges};
 
 /// The most events that a plan may have.
@@ -35,10 +37,10 @@ pub type EventId = u32;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Counter {
     pub id: EventId,
-    pub event: Event,
+    pub encoding: Encoding,
 }
 
-/// Events that are scheduled together, so that their ratios hold under multiplexing.
+/// Events of one PMU that are scheduled together, so that their ratios hold under multiplexing.
 pub type Group = Vec<Counter>;
 
 pub trait Sink: FnMut(CgroupId, EventId, Delta) {}
@@ -75,6 +77,7 @@ pub struct Counters {
     tree: Tree,
     watch: Watch,
     per_cgroup: PerCgroup,
+    spacers: Vec<OpenGroup>,
     selection: Selection,
     forced: Option<Backend>,
     descriptor_limit: usize,
@@ -106,6 +109,7 @@ impl Counters {
             tree,
             watch,
             per_cgroup: PerCgroup::default(),
+            spacers: Vec::new(),
             selection: Selection::default(),
             forced,
             descriptor_limit: privileges::raise_descriptor_limit(),
@@ -163,7 +167,10 @@ impl Counters {
             Err(why) => Placement::Cgroup { why },
         };
         let placements: Vec<_> = by_bpf.into_iter().map(place).collect();
-        let (mut rest, mut held) = (Vec::new(), RESERVED_DESCRIPTORS);
+        let counted =
+            groups.iter().zip(&placements).filter(|it| !matches!(it.1, Placement::Refused(_)));
+        self.spacers = spacer::open(counted.map(|it| it.0), cpus);
+        let (mut rest, mut held) = (Vec::new(), RESERVED_DESCRIPTORS + self.spacers.len());
         for (group, placement) in groups.iter().zip(&placements) {
             match placement {
                 Placement::Bpf => held += group.len() * cpus.len(),
@@ -209,6 +216,22 @@ impl Counters {
             Watch::Bpf(_) => None,
             Watch::Inotify { watch, .. } => watch.problem.as_ref(),
         }
+    }
+
+    /// The scheduler's own account of a cgroup's CPU time, on all CPUs. It interrupts none.
+    pub fn scheduled_nanos(&self, id: CgroupId) -> Option<u64> {
+        let in_v2 = || {
+            let stat = crate::read_trimmed(self.tree.folder(id)?.join("cpu.stat"))?;
+            stat.lines()
+                .find_map(|it| it.strip_prefix("usage_usec "))?
+                .parse::<u64>()
+                .ok()?
+                .checked_mul(1000)
+        };
+        let in_v1 = || {
+            crate::read_trimmed(self.tree.twin(id, "cpuacct")?.join("cpuacct.usage"))?.parse().ok()
+        };
+        in_v2().or_else(in_v1)
     }
 
     /// The names of the processes directly in a cgroup, as far as this PID namespace sees them.

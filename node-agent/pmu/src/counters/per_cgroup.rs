@@ -6,17 +6,28 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 
-use super::perf::{OpenGroup, explain, out_of_descriptors};
-use super::scale::Scaler;
+use foldhash::HashSet;
+
+use super::perf::{OpenGroup, Role, Target, explain, is_offline, out_of_descriptors};
+use super::scale::{Reading, Scaler};
 use super::{Counter, Delta, EventId, Group, Selection, Sink};
 use crate::cgroup::{CgroupId, Tree};
 use crate::cpus::Cpu;
-use crate::{Problem, Reason};
+use crate::{Problem, Reason, machine};
 
-/// The events of one group that one cgroup is selected for, on every CPU.
+/// The events of one group that one cgroup is selected for.
 struct Counting {
     events: Vec<EventId>,
-    cpus: Vec<(OpenGroup, Vec<Scaler>)>,
+    hardware: bool,
+    cpus: BTreeMap<u32, OnCpu>,
+}
+
+struct OnCpu {
+    cpu: Cpu,
+    group: OpenGroup,
+    scalers: Vec<Scaler>,
+    /// Anything else misses no time, whatever the kernel says.
+    multiplexed: bool,
 }
 
 #[derive(Default)]
@@ -32,9 +43,13 @@ pub(super) struct PerCgroup {
 
 impl PerCgroup {
     pub fn set_plan(&mut self, groups: Vec<Group>, cpus: &[Cpu], descriptor_budget: usize) {
-        if cpus != self.cpus {
-            for (id, countings) in std::mem::take(&mut self.open) {
-                countings.into_iter().for_each(|counting| counting.close(id, &mut self.unread));
+        // A CPU that stays keeps its descriptors, and so loses no counts.
+        let gone: Vec<_> = self.cpus.iter().filter(|cpu| !cpus.contains(cpu)).collect();
+        for (&id, countings) in &mut self.open {
+            for Counting { events, cpus, .. } in countings {
+                for (_, mut stale) in cpus.extract_if(.., |_, it| gone.contains(&&it.cpu)) {
+                    stale.read(events, |event, delta| self.unread.push((id, event, delta)));
+                }
             }
         }
         (self.groups, self.cpus, self.descriptor_budget) =
@@ -45,8 +60,31 @@ impl PerCgroup {
         self.refused.get(&id)
     }
 
-    /// Opens and closes descriptors to match the selection. Older cgroups are served first.
+    /// Opens and closes descriptors to match the selection.
+    ///
+    /// Before Linux 6.2 a CPU switches its hardware and its software events one after the other,
+    /// the kind that was opened later first. That kind is said to miss the other's time, a quarter
+    /// of a busy switcher's, and would be scaled up by it. So software must be opened last.
     pub fn commit(&mut self, tree: &Tree, selection: &Selection) {
+        let before = self.cpus_with_hardware();
+        self.follow(tree, selection);
+        if !self.cpus_with_hardware().is_subset(&before) && machine::kernel_is_older_than([6, 2]) {
+            for (&id, countings) in &mut self.open {
+                for mut software in countings.extract_if(.., |it| !it.hardware) {
+                    software.read(|event, delta| self.unread.push((id, event, delta)));
+                }
+            }
+            self.follow(tree, selection);
+        }
+    }
+
+    fn cpus_with_hardware(&self) -> HashSet<u32> {
+        let hardware = self.open.values().flatten().filter(|it| it.hardware);
+        hardware.flat_map(|it| it.cpus.keys().copied()).collect()
+    }
+
+    /// Older cgroups are served first.
+    fn follow(&mut self, tree: &Tree, selection: &Selection) {
         self.open.retain(|id, _| selection.contains_key(id));
         self.refused.clear();
         if self.groups.is_empty() && self.open.is_empty() {
@@ -56,37 +94,41 @@ impl PerCgroup {
         let mut ids: Vec<_> = selection.keys().copied().filter(|&id| tree.contains(id)).collect();
         ids.sort_unstable();
         for id in ids {
-            let chosen = |counter: &&Counter| selection[&id].contains(&counter.id);
-            let mut wanted: Vec<Vec<_>> =
-                self.groups.iter().map(|it| it.iter().filter(chosen).collect()).collect();
-            wanted.retain(|counters| !counters.is_empty());
+            let wanted = self.groups.iter().map(|group| chosen(group, &selection[&id]));
+            let wanted: Vec<_> = wanted.filter(|counters| !counters.is_empty()).collect();
+            let mut open = self.open.remove(&id).unwrap_or_default();
+            used -= open.iter().map(Counting::descriptors).sum::<usize>();
 
-            let open = self.open.entry(id).or_default();
-            for stale in
-                open.extract_if(.., |it| !wanted.iter().any(|counters| it.counts(counters)))
-            {
-                used -= stale.descriptors();
-                stale.close(id, &mut self.unread);
-            }
-            wanted.retain(|counters| !open.iter().any(|it| it.counts(counters)));
-            if used + wanted.iter().map(Vec::len).sum::<usize>() * self.cpus.len()
-                > self.descriptor_budget
-            {
-                self.refused.insert(id, out_of_descriptors());
-                continue;
-            }
-            for counters in wanted {
-                let Some(folder) = open_folder(tree, id) else { break };
-                match Counting::open(&folder, &counters, &self.cpus) {
-                    Ok(counting) => {
-                        used += counting.descriptors();
+            let needed = wanted.iter().map(|it| it.len() * cpus_of(it, &self.cpus).count());
+            let mut refusal =
+                (used + needed.sum::<usize>() > self.descriptor_budget).then(out_of_descriptors);
+            let mut kept = Vec::new();
+            for counters in wanted.iter().filter(|_| refusal.is_none()).collect::<Vec<_>>() {
+                let events: Vec<_> = counters.iter().map(|it| it.id).collect();
+                let mut counting = match open.iter().position(|it| it.events == events) {
+                    Some(index) => open.swap_remove(index),
+                    None => Counting {
+                        events,
+                        hardware: counters[0].encoding.needs_counter(),
+                        cpus: BTreeMap::new(),
+                    },
+                };
+                match counting.complete(tree, id, counters, &self.cpus) {
+                    // A cgroup that has just ended is no problem.
+                    Err(error) if open_folder(tree, id).is_ok() => {
+                        refusal = Some(explain_for_cgroup(&error));
                         open.push(counting);
                     }
-                    // A cgroup that has just ended is no problem.
-                    Err(_) if open_folder(tree, id).is_none() => break,
-                    Err(error) => drop(self.refused.insert(id, explain_for_cgroup(&error))),
+                    _ => kept.push(counting),
                 }
             }
+            // A count from some of the CPUs would be wrong, so whatever is not whole is closed.
+            for mut stale in open {
+                stale.read(|event, delta| self.unread.push((id, event, delta)));
+            }
+            used += kept.iter().map(Counting::descriptors).sum::<usize>();
+            self.open.insert(id, kept);
+            self.refused.extend(refusal.map(|problem| (id, problem)));
         }
         self.open.retain(|_, countings| !countings.is_empty());
     }
@@ -94,16 +136,28 @@ impl PerCgroup {
     pub fn read(&mut self, wanted: &impl Fn(CgroupId) -> bool, sink: &mut impl Sink) {
         self.unread.drain(..).for_each(|(id, event, delta)| sink(id, event, delta));
         for (&id, countings) in self.open.iter_mut().filter(|(id, _)| wanted(**id)) {
-            countings.iter_mut().for_each(|counting| counting.read(id, sink));
+            countings.iter_mut().for_each(|it| it.read(|event, delta| sink(id, event, delta)));
         }
     }
 }
 
+/// The selected events of a group, after the leader that any of them needs.
+fn chosen<'a>(group: &'a Group, selected: &[EventId]) -> Vec<&'a Counter> {
+    let mut chosen: Vec<_> = group.iter().filter(|it| selected.contains(&it.id)).collect();
+    if chosen.iter().any(|it| it.encoding.leader().is_some()) && chosen[0].id != group[0].id {
+        chosen.insert(0, &group[0]);
+    }
+    chosen
+}
+
+fn cpus_of<'a>(counters: &'a [&Counter], cpus: &'a [Cpu]) -> impl Iterator<Item = &'a Cpu> {
+    cpus.iter().filter(|cpu| counters[0].encoding.pmu.covers(cpu.id))
+}
+
 /// The folder, unless it has gone or another cgroup has taken its name.
-fn open_folder(tree: &Tree, id: CgroupId) -> Option<File> {
-    File::open(tree.folder(id)?)
-        .ok()
-        .filter(|folder| folder.metadata().is_ok_and(|it| it.ino() == id))
+fn open_folder(tree: &Tree, id: CgroupId) -> io::Result<File> {
+    let folder = File::open(tree.folder(id).ok_or(io::ErrorKind::NotFound)?)?;
+    if folder.metadata()?.ino() == id { Ok(folder) } else { Err(io::ErrorKind::NotFound.into()) }
 }
 
 fn explain_for_cgroup(error: &io::Error) -> Problem {
@@ -120,35 +174,56 @@ fn explain_for_cgroup(error: &io::Error) -> Problem {
 }
 
 impl Counting {
-    fn open(folder: &File, counters: &[&Counter], cpus: &[Cpu]) -> io::Result<Self> {
-        let mut open = Vec::new();
-        for cpu in cpus {
-            let group =
-                OpenGroup::open(counters.iter().map(|it| &it.event), cpu.id, Some(folder.as_fd()))?;
-            open.extend(group.map(|group| (group, vec![Scaler::default(); counters.len()])));
+    /// Opens the events on each CPU that does not have them yet.
+    fn complete(
+        &mut self,
+        tree: &Tree,
+        id: CgroupId,
+        counters: &[&Counter],
+        cpus: &[Cpu],
+    ) -> io::Result<()> {
+        let lacking: Vec<_> =
+            cpus_of(counters, cpus).filter(|it| !self.cpus.contains_key(&it.id)).collect();
+        if lacking.is_empty() {
+            return Ok(());
         }
-        Ok(Self { events: counters.iter().map(|it| it.id).collect(), cpus: open })
-    }
-
-    fn counts(&self, counters: &[&Counter]) -> bool {
-        counters.iter().map(|it| &it.id).eq(&self.events)
+        let folder = open_folder(tree, id)?;
+        for &cpu in lacking {
+            let (encodings, target) =
+                (counters.iter().map(|it| &it.encoding), Target::Cgroup(folder.as_fd(), cpu.id));
+            let group = match OpenGroup::open(encodings, target, Role::Flexible) {
+                Err(error) if is_offline(&error) => continue,
+                result => result?,
+            };
+            let scalers = vec![Scaler::default(); counters.len()];
+            self.cpus.insert(cpu.id, OnCpu { cpu, group, scalers, multiplexed: self.hardware });
+        }
+        Ok(())
     }
 
     fn descriptors(&self) -> usize {
         self.events.len() * self.cpus.len()
     }
 
-    fn read(&mut self, id: CgroupId, sink: &mut impl Sink) {
-        for (group, scalers) in &mut self.cpus {
-            // Totals only grow, so the next read makes up for one that fails.
-            let readings = group.read().into_iter().flatten();
-            for ((reading, scaler), &event) in readings.zip(scalers).zip(&self.events) {
-                sink(id, event, scaler.advance(reading));
-            }
-        }
+    fn read(&mut self, mut each: impl FnMut(EventId, Delta)) {
+        self.cpus.values_mut().for_each(|cpu| cpu.read(&self.events, &mut each));
     }
+}
 
-    fn close(mut self, id: CgroupId, unread: &mut Vec<(CgroupId, EventId, Delta)>) {
-        self.read(id, &mut |id, event, delta| unread.push((id, event, delta)));
+impl OnCpu {
+    /// Totals only grow, so the next read makes up for one that fails.
+    fn read(&mut self, events: &[EventId], mut each: impl FnMut(EventId, Delta)) {
+        for ((reading, scaler), &event) in
+            self.group.read().into_iter().zip(&mut self.scalers).zip(events)
+        {
+            each(
+                event,
+                scaler.advance(if self.multiplexed {
+                    reading
+                } else {
+                    Reading { missed: 0, ..reading }
+                }),
+            );
+        }
     }
 }

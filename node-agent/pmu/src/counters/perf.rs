@@ -8,76 +8,107 @@ use rustix::io::Errno;
 
 use super::MAX_EVENTS;
 use super::scale::Reading;
-use crate::cpus::Cpu;
-use crate::events::{Encoding, Event};
+use crate::events::{Encoding, Mode};
 use crate::privileges::Privileges;
 use crate::{Problem, Reason};
+
+/// Whose work is counted.
+#[derive(Clone, Copy)]
+pub(crate) enum Target<'a> {
+    Cpu(u32),
+    Cgroup(BorrowedFd<'a>, u32),
+    ThisThread,
+}
+
+/// How a group shares the PMU.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    Flexible,
+    /// Ahead of all flexible groups. Only trials are.
+    Pinned,
+}
 
 /// Events on one CPU that the kernel schedules together. The first leads.
 pub(crate) struct OpenGroup(Vec<OwnedFd>);
 
 impl OpenGroup {
-    /// Opens and starts the events for the whole CPU, or for one cgroup on it. Gives nothing if
-    /// this kind of CPU lacks one of them.
+    /// Opens and starts the events.
     pub fn open<'a>(
-        events: impl IntoIterator<Item = &'a Event>,
-        cpu: u32,
-        cgroup: Option<BorrowedFd<'_>>,
-    ) -> io::Result<Option<Self>> {
+        encodings: impl IntoIterator<Item = &'a Encoding>,
+        target: Target<'_>,
+        role: Role,
+    ) -> io::Result<Self> {
         let mut group: Vec<OwnedFd> = Vec::new();
-        for event in events {
-            let Some(encoding) = event.encoding_for(cpu) else { return Ok(None) };
-            group.push(open(encoding, cpu, cgroup, group.first())?);
+        for encoding in encodings {
+            group.push(open(encoding, target, role, group.first())?);
         }
-        let Some(leader) = group.first() else { return Ok(None) };
         // SAFETY: the descriptor is an open perf event, and this request takes no pointer.
-        if unsafe { ioctls::ENABLE(leader.as_raw_fd(), 0) } < 0 {
+        if group.first().is_some_and(|leader| unsafe { ioctls::ENABLE(leader.as_raw_fd(), 0) } < 0)
+        {
             return Err(io::Error::last_os_error());
         }
-        Ok(Some(Self(group)))
+        Ok(Self(group))
     }
 
     pub fn descriptors(&self) -> &[OwnedFd] {
         &self.0
     }
 
-    /// One reading for each event, in order. After a CPU has been offline its groups are broken
-    /// up, and only the leader answers.
-    pub fn read(&self) -> io::Result<impl Iterator<Item = Reading>> {
+    /// One reading for each event, in order, up to any that gives none.
+    pub fn read(&self) -> Vec<Reading> {
         let mut bytes = [0; 8 * (3 + MAX_EVENTS)];
-        let length = rustix::io::read(&self.0[0], &mut bytes)?;
-        let word = move |index: usize| u64::from_ne_bytes(bytes.as_chunks().0[index]);
-        let (enabled, missed) = (word(1), word(1).wrapping_sub(word(2)));
-        Ok((3..length / 8).map(move |index| Reading { count: word(index), enabled, missed }))
+        let mut readings = Vec::with_capacity(self.0.len());
+        // The leader answers for all, until its CPU goes offline and the group is broken up.
+        while let Some(next) = self.0.get(readings.len()) {
+            let Ok(length @ 24..) = rustix::io::read(next, &mut bytes) else { break };
+            let word = |index: usize| u64::from_ne_bytes(bytes.as_chunks().0[index]);
+            let (enabled, missed) = (word(1), word(1).wrapping_sub(word(2)));
+            let counts = if readings.is_empty() {
+                3..(3 + word(0) as usize).min(length / 8).max(4)
+            } else {
+                0..1
+            };
+            readings.extend(counts.map(|at| Reading { count: word(at), enabled, missed }));
+        }
+        readings
     }
 }
 
 fn open(
     encoding: &Encoding,
-    cpu: u32,
-    cgroup: Option<BorrowedFd<'_>>,
+    target: Target<'_>,
+    role: Role,
     leader: Option<&OwnedFd>,
 ) -> io::Result<OwnedFd> {
     let mut attr = sys::perf_event_attr {
         size: size_of::<sys::perf_event_attr>() as u32,
-        type_: encoding.pmu_type,
+        type_: encoding.attr_type,
         config: encoding.config[0],
         ..Default::default()
     };
     attr.__bindgen_anon_3.config1 = encoding.config[1];
     attr.__bindgen_anon_4.config2 = encoding.config[2];
-    attr.read_format = u64::from(
-        sys::PERF_FORMAT_GROUP
-            | sys::PERF_FORMAT_TOTAL_TIME_ENABLED
-            | sys::PERF_FORMAT_TOTAL_TIME_RUNNING,
-    );
-    // The leader waits for its members, so that they all cover the same time.
-    attr.set_disabled(leader.is_none().into());
-    let flags = sys::PERF_FLAG_FD_CLOEXEC | cgroup.map_or(0, |_| sys::PERF_FLAG_PID_CGROUP);
-    let target = cgroup.map_or(-1, |fd| fd.as_raw_fd());
-    let leader = leader.map_or(-1, AsRawFd::as_raw_fd);
+    attr.read_format =
+        u64::from(sys::PERF_FORMAT_TOTAL_TIME_ENABLED | sys::PERF_FORMAT_TOTAL_TIME_RUNNING);
+    attr.set_exclude_user((encoding.mode == Mode::Kernel).into());
+    attr.set_exclude_kernel((encoding.mode == Mode::User).into());
+    attr.set_exclude_hv((encoding.mode != Mode::All).into());
+    if leader.is_none() {
+        // Not for members: cut off from their group, they would answer with the leader's count.
+        attr.read_format |= u64::from(sys::PERF_FORMAT_GROUP);
+        // The leader waits for its members, so that they all cover the same time.
+        attr.set_disabled(1);
+        attr.set_pinned((role == Role::Pinned).into());
+    }
+    let (pid, cpu, flags) = match target {
+        Target::Cpu(cpu) => (-1, cpu as i32, 0),
+        Target::Cgroup(folder, cpu) => (folder.as_raw_fd(), cpu as i32, sys::PERF_FLAG_PID_CGROUP),
+        Target::ThisThread => (0, -1, 0),
+    };
+    let (leader, flags) =
+        (leader.map_or(-1, AsRawFd::as_raw_fd), flags | sys::PERF_FLAG_FD_CLOEXEC);
     // SAFETY: attr is initialised, outlives the call, and states its own size.
-    let fd = unsafe { perf_event_open(&mut attr, target, cpu as i32, leader, flags.into()) };
+    let fd = unsafe { perf_event_open(&mut attr, pid, cpu, leader, flags.into()) };
     if fd < 0 {
         return Err(io::Error::last_os_error());
     }
@@ -85,25 +116,9 @@ fn open(
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-/// Checks that the kernel accepts the event on each kind of CPU that should have it.
-pub fn probe(event: &Event, cpus: &[Cpu], has_core_pmu: bool) -> Result<(), Problem> {
-    let first_cpu = |encoding| cpus.iter().find(|cpu| event.encoding_for(cpu.id) == Some(encoding));
-    let mut result = Err(Errno::NODEV.into());
-    for encoding in &event.encodings {
-        let Some(cpu) = first_cpu(encoding) else { continue };
-        result = open(encoding, cpu.id, None, None).map(drop);
-        if result.is_err() {
-            break;
-        }
-    }
-    result.map_err(|error| match explain(&error) {
-        problem if problem.reason == Reason::UnsupportedEvent && event.needs_counter() && !has_core_pmu => Problem::new(
-            Reason::NoHardwarePmu,
-            "this machine has no hardware PMU",
-            "Use bare metal, or a VM type that has a virtual PMU. Software events work without one.",
-        ),
-        problem => problem,
-    })
+/// The CPU has gone since it was listed, and a new plan is on its way.
+pub(crate) fn is_offline(error: &io::Error) -> bool {
+    Errno::from_io_error(error) == Some(Errno::NODEV)
 }
 
 /// What an error from `perf_event_open` means.

@@ -28,7 +28,13 @@ pub struct Delta {
     pub count: u64,
     pub enabled: u64,
     pub running: u64,
+    /// The counter gave more than any core can do. That is dropped, as time without a counter.
+    pub impossible: bool,
 }
+
+/// The most that a counter is believed: events per nanosecond, and a margin for a short interval.
+const MAX_RATE: u64 = 1000;
+const MARGIN: u64 = 1 << 30;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Scaler {
@@ -44,7 +50,12 @@ impl Scaler {
         if running == 0 && (missed > 0 || self.owed > 0) {
             self.owed += enabled;
             self.seen = Reading { count: self.seen.count, ..now };
-            return Delta { count: 0, enabled, running };
+            return Delta { enabled, ..Delta::default() };
+        }
+        if running > 0 && count > running.saturating_mul(MAX_RATE).saturating_add(MARGIN) {
+            self.owed += enabled;
+            self.seen = now;
+            return Delta { enabled, impossible: true, ..Delta::default() };
         }
         let span = u128::from(enabled) + u128::from(std::mem::take(&mut self.owed));
         self.seen = now;
@@ -53,7 +64,7 @@ impl Scaler {
         } else {
             (u128::from(count) * span / u128::from(running)).try_into().unwrap_or(u64::MAX)
         };
-        Delta { count, enabled, running }
+        Delta { count, enabled, running, impossible: false }
     }
 
     /// The totals start again from zero, having reached `last`. What was unread stays due.
@@ -75,6 +86,20 @@ mod tests {
         Reading { count, enabled, missed: enabled - running }
     }
 
+    fn delta(count: u64, enabled: u64, running: u64) -> Delta {
+        Delta { count, enabled, running, impossible: false }
+    }
+
+    #[test]
+    fn a_count_that_no_core_could_reach_is_dropped() {
+        let mut scaler = Scaler::default();
+        assert_eq!(
+            scaler.advance(reading(1 << 47, 10, 10)),
+            Delta { impossible: true, ..delta(0, 10, 0) }
+        );
+        assert_eq!(scaler.advance(reading((1 << 47) + 30, 20, 20)), delta(60, 10, 10));
+    }
+
     #[test]
     fn each_interval_is_scaled_by_its_own_times() {
         let mut scaler = Scaler::default();
@@ -86,12 +111,9 @@ mod tests {
     #[test]
     fn time_without_a_counter_has_no_value_and_is_made_up_later() {
         let mut scaler = Scaler::default();
-        assert_eq!(scaler.advance(reading(0, 10, 0)), Delta { count: 0, enabled: 10, running: 0 });
+        assert_eq!(scaler.advance(reading(0, 10, 0)), delta(0, 10, 0));
         assert_eq!(scaler.advance(reading(0, 10, 0)), Delta::default());
-        assert_eq!(
-            scaler.advance(reading(50, 20, 10)),
-            Delta { count: 100, enabled: 10, running: 10 }
-        );
+        assert_eq!(scaler.advance(reading(50, 20, 10)), delta(100, 10, 10));
     }
 
     #[test]
@@ -99,7 +121,7 @@ mod tests {
         let mut scaler = Scaler::default();
         scaler.advance(reading(100, 10, 10));
         scaler.restart_after(reading(130, 13, 13));
-        assert_eq!(scaler.advance(reading(5, 1, 1)), Delta { count: 35, enabled: 4, running: 4 });
+        assert_eq!(scaler.advance(reading(5, 1, 1)), delta(35, 4, 4));
     }
 
     #[test]

@@ -1,135 +1,185 @@
 //! The PMUs that the kernel describes under `/sys/bus/event_source/devices`.
 
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::{Encoding, Event};
+use perf_event_open_sys::bindings as sys;
+
+use crate::cpu_model::CpuModel;
 use crate::cpus::parse_list;
-use crate::{Problem, Reason, read_trimmed};
+use crate::{file_names, read_trimmed};
 
 const CONFIG_WORDS: [&str; 3] = ["config", "config1", "config2"];
 
-#[derive(Clone, Debug)]
-pub(super) struct Pmu {
-    pub name: String,
-    pub pmu_type: u32,
-    /// The CPUs of a core PMU, where the kernel lists them.
-    pub cpus: Option<Vec<u32>>,
-    folder: PathBuf,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// A CPU's own counters.
+    Core,
+    Software,
+    Tracepoint,
+    /// Registers that always run, such as the time stamp counter.
+    Msr,
+    /// It counts for a whole socket or device, or it only traces or samples.
+    Other,
 }
 
-#[derive(Clone, Debug)]
-pub struct Pmus(Vec<Pmu>);
+#[derive(Debug)]
+pub struct Pmu {
+    pub name: String,
+    pub pmu_type: u32,
+    pub class: Class,
+    /// The CPUs to open it on. Absent if that is all of them.
+    pub cpus: Option<Vec<u32>>,
+    pub model: CpuModel,
+    /// Absent for a PMU that the kernel does not list.
+    folder: Option<PathBuf>,
+    aliases: OnceCell<BTreeMap<String, Alias>>,
+}
 
-impl Pmus {
-    pub fn read(sys: &Path) -> Self {
-        let devices = sys.join("bus/event_source/devices");
-        let describe = |name: String| {
-            let folder = devices.join(&name);
-            let pmu_type = read_trimmed(folder.join("type"))?.parse().ok()?;
-            let cpus = read_trimmed(folder.join("cpus")).and_then(|list| parse_list(&list));
-            Some(Pmu { name, pmu_type, cpus, folder })
-        };
-        Self(file_names(&devices).into_iter().filter_map(describe).collect())
-    }
+/// An event that has a name in sysfs.
+#[derive(Debug)]
+pub struct Alias {
+    pub(super) terms: String,
+    /// Not a number if sysfs has none that can be read.
+    pub scale: f64,
+    pub(super) is_level: bool,
+}
 
-    pub(super) fn cores(&self) -> impl Iterator<Item = &Pmu> {
-        self.0.iter().filter(|pmu| pmu.name == "cpu" || pmu.cpus.is_some())
-    }
-
-    pub fn core_names(&self) -> Vec<&str> {
-        self.cores().map(|pmu| pmu.name.as_str()).collect()
-    }
-
-    /// Intel's kind. Arm's kernels find the right PMU from the CPU by themselves.
-    pub(super) fn is_hybrid(&self) -> bool {
-        self.cores().any(|pmu| pmu.name == "cpu_atom")
-    }
-
-    pub(crate) fn kind_of(&self, cpu: u32) -> usize {
-        self.cores()
-            .position(|pmu| pmu.cpus.as_ref().is_some_and(|it| it.contains(&cpu)))
-            .unwrap_or(0)
-    }
-
-    pub(super) fn alias_names(&self) -> impl Iterator<Item = String> {
-        self.0.iter().flat_map(|pmu| pmu.aliases().map(|alias| format!("{}/{alias}/", pmu.name)))
-    }
-
-    /// Names are matched against the folders' listings, so a policy's text never becomes a path.
-    pub(super) fn alias(&self, pmu: &str, alias: &str) -> Result<Option<Event>, Problem> {
-        let Some(pmu) = self.0.iter().find(|it| it.name.eq_ignore_ascii_case(pmu)) else {
-            return Ok(None);
-        };
-        let Some(alias) = pmu.aliases().find(|it| it.eq_ignore_ascii_case(alias)) else {
-            return Ok(None);
-        };
-        let unsupported =
-            |why: String| Problem::new(Reason::UnsupportedEvent, why, "Remove it from the policy.");
-        if pmu.folder.join("cpumask").exists() {
-            return Err(unsupported(format!(
-                "{} counts for a whole core or socket, not for a cgroup",
-                pmu.name
-            )));
-        }
-        let file = |suffix: &str| read_trimmed(pmu.folder.join(format!("events/{alias}{suffix}")));
-        if file(".snapshot").is_some() {
-            return Err(unsupported("it is a level, not a count".into()));
-        }
-        let config = pmu.encode(&file("").unwrap_or_default()).map_err(unsupported)?;
-        let scale = file(".scale").map_or(Ok(1.0), |text| text.parse());
-        Ok(Some(Event {
-            name: format!("{}/{alias}/", pmu.name),
-            generic: false,
-            encodings: vec![Encoding {
-                pmu: pmu.name.clone(),
-                pmu_type: pmu.pmu_type,
-                config,
-                cpus: pmu.cpus.clone(),
-            }],
-            scale: scale.map_err(|_| unsupported("its scale in sysfs is not a number".into()))?,
-        }))
+impl PartialEq for Pmu {
+    fn eq(&self, other: &Self) -> bool {
+        (self.pmu_type, &self.name) == (other.pmu_type, &other.name)
     }
 }
 
 impl Pmu {
-    fn aliases(&self) -> impl Iterator<Item = String> {
-        let is_metadata = |name: &String| {
-            [".scale", ".unit", ".per-pkg", ".snapshot"].iter().any(|it| name.ends_with(it))
+    /// Every machine gets a core, a software and a tracepoint PMU, listed or not, so that their
+    /// events have encodings everywhere.
+    pub(super) fn all(sys: &Path) -> Vec<Self> {
+        let (devices, machine) = (sys.join("bus/event_source/devices"), CpuModel::of_machine(sys));
+        let new = |name: &str, pmu_type, class| Self {
+            name: name.into(),
+            pmu_type,
+            class,
+            cpus: None,
+            model: machine.clone(),
+            folder: None,
+            aliases: OnceCell::new(),
         };
-        file_names(&self.folder.join("events")).into_iter().filter(move |name| !is_metadata(name))
+        let describe = |name: String| {
+            let folder = devices.join(&name);
+            let list = |file| read_trimmed(folder.join(file)).and_then(|it| parse_list(&it));
+            let (cpus, mask) = (list("cpus"), list("cpumask"));
+            let class = match name.as_str() {
+                "software" => Class::Software,
+                "tracepoint" => Class::Tracepoint,
+                "msr" => Class::Msr,
+                _ if name == "cpu" || (cpus.is_some() && mask.is_none()) => Class::Core,
+                _ => Class::Other,
+            };
+            let pmu = new(&name, read_trimmed(folder.join("type"))?.parse().ok()?, class);
+            let own_model = cpus.iter().flatten().find_map(|&cpu| CpuModel::of_arm_cpu(sys, cpu));
+            let model = own_model.unwrap_or_else(|| machine.clone());
+            Some(Self { cpus: mask.or(cpus), model, folder: Some(folder), ..pmu })
+        };
+        let mut all: Vec<_> = file_names(&devices).into_iter().filter_map(describe).collect();
+        for (name, pmu_type, class) in [
+            ("cpu", sys::PERF_TYPE_RAW, Class::Core),
+            ("software", sys::PERF_TYPE_SOFTWARE, Class::Software),
+            ("tracepoint", sys::PERF_TYPE_TRACEPOINT, Class::Tracepoint),
+        ] {
+            if all.iter().all(|pmu| pmu.class != class) {
+                all.push(new(name, pmu_type, class));
+            }
+        }
+        all
     }
 
-    /// Encodes terms such as `event=0xd1,umask=0x20,edge`.
-    fn encode(&self, terms: &str) -> Result<[u64; 3], String> {
-        let mut config = [0; 3];
-        for term in terms.split(',').map(str::trim) {
-            let (name, text) = term.split_once('=').unwrap_or((term, "1"));
-            let value = match text.strip_prefix("0x") {
-                Some(hex) => u64::from_str_radix(hex, 16),
-                None => text.parse(),
+    pub fn is_listed(&self) -> bool {
+        self.folder.is_some()
+    }
+
+    pub fn covers(&self, cpu: u32) -> bool {
+        self.cpus.as_ref().is_none_or(|cpus| cpus.binary_search(&cpu).is_ok())
+    }
+
+    /// Whether it goes by this name, or is an instance of it as `uncore_imc_0` is of `imc`.
+    pub(super) fn answers_to(&self, name: &str) -> bool {
+        let own = self.name.to_ascii_lowercase();
+        let stem = own.rsplit_once('_').filter(|(_, number)| number.parse::<u32>().is_ok());
+        [own.as_str(), stem.map_or("", |it| it.0)]
+            .iter()
+            .any(|it| *it == name || it.strip_prefix("uncore_") == Some(name))
+    }
+
+    pub fn alias(&self, name: &str) -> Option<&Alias> {
+        self.aliases().get(name)
+    }
+
+    /// Names are matched against this listing, so a policy's text never becomes a path.
+    pub(super) fn aliases(&self) -> &BTreeMap<String, Alias> {
+        self.aliases.get_or_init(|| {
+            let Some(events) = self.folder.as_ref().map(|it| it.join("events")) else {
+                return BTreeMap::new();
             };
-            let value =
-                value.map_err(|_| format!("its term {name} needs a number, not {text:?}"))?;
+            let describe = |name: String| {
+                let file = |suffix| read_trimmed(events.join(format!("{name}{suffix}")));
+                let alias = Alias {
+                    terms: file("")?,
+                    scale: file(".scale").map_or(1.0, |it| it.parse().unwrap_or(f64::NAN)),
+                    is_level: file(".snapshot").is_some(),
+                };
+                Some((name.to_ascii_lowercase(), alias))
+            };
+            let is_event = |name: &String| {
+                ![".scale", ".unit", ".per-pkg", ".snapshot"].iter().any(|it| name.ends_with(it))
+            };
+            file_names(&events).into_iter().filter(is_event).filter_map(describe).collect()
+        })
+    }
+
+    /// Encodes terms such as `event=0xd1`, `umask=32` and `edge`. A later one replaces an earlier.
+    pub(super) fn encode<'a>(
+        &self,
+        terms: impl IntoIterator<Item = &'a str>,
+    ) -> Result<[u64; 3], String> {
+        let terms =
+            terms.into_iter().map(|it| it.trim().split_once('=').unwrap_or((it.trim(), "1")));
+        let terms: Vec<_> = terms.collect();
+        let mut config = [0; 3];
+        for (index, &(name, text)) in terms.iter().enumerate() {
+            if terms[index + 1..].iter().any(|later| later.0 == name) {
+                continue;
+            }
             let (word, mask) =
-                self.format(name).ok_or_else(|| format!("{} has no term {name:?}", self.name))?;
+                self.format(name).ok_or_else(|| format!("{} has no term {name}", self.name))?;
+            let value = number(text).ok_or_else(|| format!("the term {name} needs a number"))?;
             config[word] |= deposit(value, mask)
-                .ok_or_else(|| format!("{text} does not fit its term {name}"))?;
+                .ok_or_else(|| format!("{text} does not fit the term {name}"))?;
         }
         Ok(config)
     }
 
     /// The config word and the bits of a term. They may be split, as in `config:0-7,32-35`.
-    fn format(&self, term: &str) -> Option<(usize, u64)> {
+    pub(super) fn format(&self, term: &str) -> Option<(usize, u64)> {
         let word_of = |name: &str| CONFIG_WORDS.iter().position(|it| *it == name);
         if let Some(word) = word_of(term) {
             return Some((word, u64::MAX));
         }
-        let format = read_trimmed(self.folder.join("format").join(term))?;
+        // A term has no slash, so it cannot leave the folder.
+        let format = read_trimmed(self.folder.as_ref()?.join("format").join(term))?;
         let (word, bits) = format.split_once(':')?;
         let mask = parse_list(bits)?
             .into_iter()
             .try_fold(0, |mask, bit| Some(mask | 1u64.checked_shl(bit)?))?;
         Some((word_of(word)?, mask))
+    }
+}
+
+pub(super) fn number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
+        Some(hex) => u64::from_str_radix(hex, 16).ok(),
+        None => text.parse().ok(),
     }
 }
 
@@ -141,12 +191,4 @@ fn deposit(mut value: u64, mask: u64) -> Option<u64> {
         value >>= 1;
     }
     (value == 0).then_some(result)
-}
-
-fn file_names(folder: &Path) -> Vec<String> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    let mut names: Vec<_> =
-        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-    names.sort();
-    names
 }

@@ -5,18 +5,18 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use perf_event_open_sys::bindings as sys;
 
-use crate::counters::perf::OpenGroup;
+use crate::counters::perf::{OpenGroup, Role, Target, is_offline};
 use crate::counters::scale::Reading;
 use crate::counters::{EventId, Group};
 use crate::cpus::Cpu;
-use crate::events::Event;
+use crate::events::Encoding;
 
 const CLOCK: usize = 0;
 const SWITCHES: usize = 1;
 const FIRST_COUNTER: usize = 2;
 
 /// The column of an event that the meter works out by itself, which is cheaper than a counter.
-fn own_column(event: &Event) -> Option<usize> {
+fn own_column(event: &Encoding) -> Option<usize> {
     match event.software_id()? {
         sys::PERF_COUNT_SW_CPU_CLOCK | sys::PERF_COUNT_SW_TASK_CLOCK => Some(CLOCK),
         sys::PERF_COUNT_SW_CONTEXT_SWITCHES => Some(SWITCHES),
@@ -24,13 +24,13 @@ fn own_column(event: &Event) -> Option<usize> {
     }
 }
 
-fn read_events(group: &Group) -> impl Iterator<Item = &Event> {
-    group.iter().map(|it| &it.event).filter(|event| own_column(event).is_none())
+fn read_events(group: &Group) -> impl Iterator<Item = &Encoding> {
+    group.iter().map(|it| &it.encoding).filter(|event| own_column(event).is_none())
 }
 
 /// Whether the group can be multiplexed, so that its times must be read too.
 pub fn is_timed(group: &Group) -> bool {
-    group.iter().any(|it| it.event.needs_counter())
+    group.iter().any(|it| it.encoding.needs_counter())
 }
 
 /// A group that is open once on each CPU, for all cgroups.
@@ -41,7 +41,11 @@ pub struct SharedGroup {
 
 impl SharedGroup {
     pub fn open(group: &Group, cpus: &[Cpu]) -> io::Result<Self> {
-        let per_cpu = cpus.iter().map(|cpu| OpenGroup::open(read_events(group), cpu.id, None));
+        let per_cpu = cpus.iter().map(|cpu| {
+            let open = || OpenGroup::open(read_events(group), Target::Cpu(cpu.id), Role::Flexible);
+            let opened = group.iter().all(|it| it.encoding.pmu.covers(cpu.id)).then(open);
+            opened.filter(|result| !result.as_ref().is_err_and(is_offline)).transpose()
+        });
         Ok(Self { group: group.clone(), per_cpu: per_cpu.collect::<io::Result<_>>()? })
     }
 
@@ -82,7 +86,7 @@ impl Layout {
         for group in groups {
             let mut times = None;
             for counter in group {
-                if let Some(count) = own_column(&counter.event) {
+                if let Some(count) = own_column(&counter.encoding) {
                     layout.columns.push(Column { event: counter.id, count, times: None });
                     continue;
                 }
@@ -107,12 +111,14 @@ impl Layout {
 mod tests {
     use super::*;
     use crate::counters::Counter;
-    use crate::events::{Pmus, resolve};
+    use crate::events::{Catalog, Roots, parse};
 
     #[test]
     fn a_group_reads_its_times_once_and_the_clock_needs_no_counter() {
-        let pmus = Pmus::read("/nonexistent".as_ref());
-        let counter = |id, name| Counter { id, event: resolve(name, &pmus).unwrap() };
+        let catalog =
+            Catalog::read(&Roots { sys: "/nonexistent".into(), tables: "/nonexistent".into() });
+        let event = |name| catalog.resolve(&parse(name).unwrap()[0][0]).unwrap().remove(0);
+        let counter = |id, name| Counter { id, encoding: event(name).encodings.remove(0) };
         let groups = [
             vec![counter(0, "cpu-clock"), counter(1, "minor-faults")],
             vec![counter(2, "cycles"), counter(3, "instructions")],

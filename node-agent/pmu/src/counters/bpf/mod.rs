@@ -133,6 +133,11 @@ impl Bpf {
             self.tally.meter().filter(|meter| meter.cpus == cpus).map(|meter| meter.groups.clone());
         let open = |group: &Group| match running.iter().flatten().find(|it| it.group == *group) {
             Some(shared) => Ok(Rc::clone(shared)),
+            None if group.iter().any(|it| it.encoding.leader().is_some()) => Err(Problem::new(
+                Reason::BpfUnavailable,
+                "Intel's top-down metrics must be read as a group, which BPF cannot do",
+                "Select only the containers that need them.",
+            )),
             None => {
                 SharedGroup::open(group, cpus).map(Rc::new).map_err(|error| perf::explain(&error))
             }
@@ -171,8 +176,9 @@ impl Bpf {
         cpus: &[Cpu],
         slots: u32,
     ) -> Result<(), Problem> {
+        let timed = groups.iter().any(|it| is_timed(&it.group));
         let meter = Meter::load(self.version, self.tracker.owners(), groups, cpus, slots)
-            .map_err(explain)?;
+            .map_err(|error| if timed { explain_timed(error) } else { explain(error) })?;
         self.tally.replace(meter).map_err(|error| explain(error.into()))
     }
 
@@ -271,6 +277,19 @@ fn too_many_cgroups() -> Problem {
     Problem::new(Reason::LimitReached, message, "Narrow the search with --cgroup-root.")
 }
 
+/// Debian's Linux 6.12.122 is one that lacks the helper.
+fn explain_timed(error: libbpf_rs::Error) -> Problem {
+    let helper = libbpf_rs::libbpf_sys::BPF_FUNC_perf_event_read_value;
+    if libbpf_rs::ProgramType::RawTracepoint.is_helper_supported(helper).unwrap_or(true) {
+        return explain(error);
+    }
+    Problem::new(
+        Reason::BpfUnavailable,
+        "this kernel lacks bpf_perf_event_read_value, which hardware events need",
+        "Another kernel release would cost less.",
+    )
+}
+
 fn explain(error: libbpf_rs::Error) -> Problem {
     let (cause, remedy) = if !Privileges::current().may_load_bpf() {
         (
@@ -282,7 +301,7 @@ fn explain(error: libbpf_rs::Error) -> Problem {
     } else if error.kind() == libbpf_rs::ErrorKind::PermissionDenied {
         (
             format!("it is refused: {error}"),
-            "Allow bpf in the seccomp, SELinux or AppArmor profile. On Linux 5.10, raise the limit on locked memory.",
+            "Allow bpf in the seccomp, SELinux or AppArmor profile. On Linux 5.10, add the capability SYS_RESOURCE, to lock memory.",
         )
     } else {
         (

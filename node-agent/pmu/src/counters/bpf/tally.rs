@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::layout::Column;
 use super::meter::{Command, Meter};
 use crate::counters::scale::Scaler;
 use crate::counters::{Delta, EventId};
@@ -9,8 +10,8 @@ use crate::counters::{Delta, EventId};
 #[derive(Default)]
 pub struct Tally {
     meter: Option<Meter>,
-    /// By kind of CPU, then by column, then by slot.
-    scalers: Vec<Vec<Vec<Scaler>>>,
+    /// By column, then by slot.
+    scalers: Vec<Vec<Scaler>>,
     sums: Vec<u64>,
 }
 
@@ -34,46 +35,35 @@ impl Tally {
         stopping.into_iter().for_each(stop);
 
         let mut carried = old.map(|old| self.carry_from(&old)).unwrap_or_default();
-        let kinds =
-            new.cpus.iter().map(|cpu| cpu.kind + 1).max().unwrap_or(1).max(self.scalers.len());
-        let mut scalers_of = |kind, event| {
-            let mut scalers = carried.remove(&(kind, event)).unwrap_or_default();
+        let scalers_of = |column: &Column| {
+            let mut scalers = carried.remove(&column.event).unwrap_or_default();
             scalers.resize(new.slots as usize, Scaler::default());
             scalers
         };
-        self.scalers = (0..kinds)
-            .map(|kind| new.layout.columns.iter().map(|it| scalers_of(kind, it.event)).collect())
-            .collect();
+        self.scalers = new.layout.columns.iter().map(scalers_of).collect();
         self.meter = Some(new);
         Ok(())
     }
 
-    fn carry_from(&mut self, old: &Meter) -> HashMap<(usize, EventId), Vec<Scaler>> {
-        let mut carried = HashMap::default();
-        for (kind, by_column) in self.scalers.iter_mut().enumerate() {
-            for slot in 0..old.slots {
-                old.sum_rows(slot, kind, &mut self.sums);
-                for (column, scalers) in old.layout.columns.iter().zip(by_column.iter_mut()) {
-                    scalers[slot as usize].restart_after(column.reading(&self.sums));
-                }
+    fn carry_from(&mut self, old: &Meter) -> HashMap<EventId, Vec<Scaler>> {
+        for slot in 0..old.slots {
+            old.sum_rows(slot, &mut self.sums);
+            for (column, scalers) in old.layout.columns.iter().zip(&mut self.scalers) {
+                scalers[slot as usize].restart_after(column.reading(&self.sums));
             }
-            let keys = old.layout.columns.iter().map(|column| (kind, column.event));
-            carried.extend(keys.zip(by_column.drain(..)));
         }
-        carried
+        old.layout.columns.iter().map(|column| column.event).zip(self.scalers.drain(..)).collect()
     }
 
     /// Gives each event's difference in a slot. After its `last` read the slot owes nothing.
     pub fn read(&mut self, slot: u32, last: bool, mut each: impl FnMut(EventId, Delta)) {
         let Some(meter) = &self.meter else { return };
-        for (kind, by_column) in self.scalers.iter_mut().enumerate() {
-            meter.sum_rows(slot, kind, &mut self.sums);
-            for (column, scalers) in meter.layout.columns.iter().zip(by_column) {
-                let (scaler, reading) = (&mut scalers[slot as usize], column.reading(&self.sums));
-                each(column.event, scaler.advance(reading));
-                if last {
-                    scaler.skip_to(reading);
-                }
+        meter.sum_rows(slot, &mut self.sums);
+        for (column, scalers) in meter.layout.columns.iter().zip(&mut self.scalers) {
+            let (scaler, reading) = (&mut scalers[slot as usize], column.reading(&self.sums));
+            each(column.event, scaler.advance(reading));
+            if last {
+                scaler.skip_to(reading);
             }
         }
     }

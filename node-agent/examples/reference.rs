@@ -1,0 +1,5 @@
+//! Prints the metric reference, for `make generate`.
+
+fn main() {
+    print!("{}", podpmu_agent::metric_reference());
+}

@@ -1,0 +1,27 @@
+//! A series that the plan counts. All workloads that have it share this.
+
+use std::cell::Cell;
+
+use podpmu_crds::EventStatus;
+use podpmu_pmu::counters::EventId;
+
+use crate::export::Metric;
+use crate::plan::Recipe;
+
+pub struct Counted {
+    pub recipe: Recipe<EventId>,
+    pub metric: Metric,
+    /// Whether it takes hardware counters, and so has a coverage.
+    pub hardware: bool,
+    /// Whether its counters have counted anything on this node. Some VMs open events that never do.
+    pub proven: Cell<bool>,
+    /// Since when the bpf back end counts it in every new cgroup, on the monotonic clock.
+    pub from_birth_since: Option<u64>,
+    pub status: EventStatus,
+}
+
+impl Counted {
+    pub fn is(&self, other: &Self) -> bool {
+        self.recipe.name == other.recipe.name
+    }
+}

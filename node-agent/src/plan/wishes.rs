@@ -1,0 +1,184 @@
+//! What one policy asks for on this machine, and which of that it may have.
+
+use podpmu_crds::{AgentConfigSpec, CustomEvent};
+use podpmu_pmu::counters::MAX_EVENTS;
+use podpmu_pmu::events::{Catalog, Class, Event, Origin, Spec, parse};
+use podpmu_pmu::{Problem, Reason};
+
+use super::{Name, Recipe, sets};
+
+pub struct Wish {
+    /// What a status calls it.
+    pub shown: String,
+    pub recipe: Result<Recipe, Problem>,
+}
+
+/// Events that are divided by each other, and so should be counted over the same time.
+pub struct Ratio {
+    /// Its set, or else its events.
+    pub name: String,
+    pub is_set: bool,
+    pub wishes: Vec<Wish>,
+}
+
+impl Ratio {
+    fn of(wishes: Vec<Wish>) -> Self {
+        let labels = wishes.iter().filter_map(|it| Some(it.recipe.as_ref().ok()?.name.label()));
+        Self { name: Vec::from_iter(labels).join(","), is_set: false, wishes }
+    }
+
+    fn refused(shown: &str, problem: Problem) -> Self {
+        Self::of(vec![Wish { shown: shown.into(), recipe: Err(problem) }])
+    }
+}
+
+pub fn ratios(spec: &AgentConfigSpec, catalog: &Catalog) -> Vec<Ratio> {
+    let asker = Asker { catalog, is_tenant: spec.policy.namespace.is_some() };
+    let mut ratios: Vec<_> = spec.sets.iter().flat_map(|name| asker.set(name)).collect();
+    ratios.extend(asker.custom(&spec.custom));
+    // One entry can stand for many events, and resolving each takes time.
+    let mut allowance = MAX_EVENTS;
+    for text in &spec.events {
+        match parse(text) {
+            Ok(groups) => ratios.extend(groups.iter().map(|it| asker.group(it, &mut allowance))),
+            Err(problem) => ratios.push(Ratio::refused(text, problem)),
+        }
+    }
+    ratios
+}
+
+struct Asker<'a> {
+    catalog: &'a Catalog,
+    is_tenant: bool,
+}
+
+fn only_for_the_cluster(why: &str) -> Problem {
+    Problem::new(Reason::NotAllowed, why, "Ask for it in a ClusterProfilingPolicy.")
+}
+
+impl Asker<'_> {
+    fn set(&self, name: &str) -> Vec<Ratio> {
+        let set = match sets::find(name) {
+            Some(set) if set.cluster_only && self.is_tenant => {
+                Err(only_for_the_cluster("this set slows every pod on the node"))
+            }
+            Some(set) => Ok(set),
+            None => Err(Problem::new(
+                Reason::UnknownEvent,
+                "this agent does not know the set",
+                "Upgrade the agent.",
+            )),
+        };
+        let wish = |member: &sets::Member| Wish {
+            shown: format!("{} (set {name})", member.name),
+            recipe: member.recipe(self.catalog),
+        };
+        let ratio = |members: &&[sets::Member]| Ratio {
+            name: name.into(),
+            is_set: true,
+            wishes: members.iter().map(wish).collect(),
+        };
+        set.map_or_else(
+            |it| vec![Ratio::refused(name, it)],
+            |set| set.ratios.iter().map(ratio).collect(),
+        )
+    }
+
+    fn group(&self, specs: &[Spec], allowance: &mut usize) -> Ratio {
+        let mut wishes = Vec::new();
+        for spec in specs {
+            let too_many = || {
+                let message = format!("the policy lists more than {MAX_EVENTS} events");
+                Problem::new(Reason::LimitReached, message, "Remove some, or narrow its wildcards.")
+            };
+            let events = if *allowance == 0 { Err(too_many()) } else { self.catalog.resolve(spec) };
+            let count = events.as_ref().map_or(1, Vec::len);
+            let events =
+                events.and_then(|it| if count > *allowance { Err(too_many()) } else { Ok(it) });
+            *allowance -= events.as_ref().map_or(1, Vec::len).min(*allowance);
+            match events {
+                Ok(events) => wishes.extend(events.into_iter().map(|event| Wish {
+                    shown: if count == 1 { spec.to_string() } else { event.name.clone() },
+                    recipe: self.named(event),
+                })),
+                Err(problem) => wishes.push(Wish { shown: spec.to_string(), recipe: Err(problem) }),
+            }
+        }
+        Ratio::of(wishes)
+    }
+
+    fn named(&self, event: Event) -> Result<Recipe, Problem> {
+        self.check(&event)?;
+        if let Some(first) = event.encodings.first().filter(|_| event.origin == Origin::Raw) {
+            return Err(Problem::new(
+                Reason::NotAllowed,
+                "a raw encoding means something else on another CPU",
+                format!("Move it to counters.custom, with cpuModels such as {}.", first.pmu.model),
+            ));
+        }
+        Ok(event.into())
+    }
+
+    fn check(&self, event: &Event) -> Result<(), Problem> {
+        for encoding in &event.encodings {
+            let class = encoding.pmu.class;
+            if class == Class::Other || (class == Class::Tracepoint && event.origin == Origin::Raw)
+            {
+                let message =
+                    format!("the PMU {} cannot count this for a cgroup", encoding.pmu.name);
+                return Err(Problem::new(
+                    Reason::UnsupportedEvent,
+                    message,
+                    "Remove it from the policy.",
+                ));
+            } else if self.is_tenant && class == Class::Tracepoint {
+                return Err(only_for_the_cluster("a tracepoint slows every pod on the node"));
+            } else if self.is_tenant && encoding.counts_sibling() {
+                return Err(only_for_the_cluster(
+                    "it also counts the pod on the core's other thread",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// A name may have an entry for each CPU model. The first for this one counts.
+    fn custom(&self, entries: &[CustomEvent]) -> Vec<Ratio> {
+        let mut names = Vec::new();
+        entries
+            .iter()
+            .for_each(|it| names.extend((!names.contains(&&it.name)).then_some(&it.name)));
+        let is_here = |entry: &CustomEvent| {
+            self.catalog.cores().any(|pmu| entry.cpu_models.iter().any(|it| pmu.model.is(it)))
+        };
+        let wish = |name: &String| {
+            let entry = entries.iter().find(|it| it.name == *name && is_here(it));
+            let recipe = entry.ok_or_else(|| self.other_cpu()).and_then(|it| self.define(it));
+            Ratio::of(vec![Wish { shown: name.clone(), recipe }])
+        };
+        names.into_iter().map(wish).collect()
+    }
+
+    fn other_cpu(&self) -> Problem {
+        let models = Vec::from_iter(self.catalog.cores().map(|pmu| pmu.model.to_string()));
+        let remedy = format!("Add an entry whose cpuModels has {}.", models[0]);
+        Problem::new(Reason::UnsupportedCpu, "its cpuModels do not include this CPU", remedy)
+    }
+
+    fn define(&self, entry: &CustomEvent) -> Result<Recipe, Problem> {
+        let not_one = || {
+            Problem::new(Reason::InvalidEvent, "it is not one event", "Give each its own entry.")
+        };
+        let [spec] = <[_; 1]>::try_from(parse(&entry.event)?.concat()).map_err(|_| not_one())?;
+        let [mut event] =
+            <[_; 1]>::try_from(self.catalog.resolve(&spec)?).map_err(|_| not_one())?;
+        event.encodings.retain(|it| entry.cpu_models.iter().any(|model| it.pmu.model.is(model)));
+        self.check(&event)?;
+        let recipe = Recipe::from(event);
+        let (event, definition) = (entry.name.clone(), spec.to_string());
+        Ok(Recipe {
+            name: Name { event, portable: false, mode: recipe.name.mode, definition },
+            ..recipe
+        })
+    }
+}
