@@ -16,3 +16,11 @@ as_root() {
   can_be_root || die "this step needs root, and sudo is not installed: $*"
   if ((EUID == 0)); then "$@"; else sudo --preserve-env env "PATH=$PATH" "$@"; fi
 }
+
+# Picks a test target's binary out of cargo's JSON messages.
+executable_named() { sed -n 's|.*"executable":"\([^"]*/deps/'"$1"'-[^"]*\)".*|\1|p'; }
+
+# Prints the path of a test target's binary, so that root can run it without cargo.
+test_binary() {
+  cargo test --locked --workspace --no-run --message-format=json-render-diagnostics | executable_named "$1"
+}

@@ -3,7 +3,7 @@
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-ALL_TIERS=(lint unit samples chart kernel cluster)
+ALL_TIERS=(lint unit tables samples chart kernel cluster guests)
 export LAB_DIR=${LAB_DIR:-$CACHE/cluster}
 skipped=()
 
@@ -12,17 +12,15 @@ skip() {
   skipped+=("$tier: $1")
 }
 
-# Prints the path of a test target's binary, so that root can run it without cargo.
-test_binary() {
-  cargo test --locked --workspace --no-run --message-format=json-render-diagnostics |
-    sed -n 's|.*"executable":"\([^"]*/deps/'"$1"'-[^"]*\)".*|\1|p'
-}
-
-has_lab_tools() {
+can_have_lab_tools() {
   if ! can_be_root || ! command -v micromamba >/dev/null || ! grep -qx ID=debian /etc/os-release; then
     skip "its tools need Debian, root or sudo, and micromamba"
     return 1
   fi
+}
+
+has_lab_tools() {
+  can_have_lab_tools || return 1
   as_root tests/lab/cluster.sh install || die "the cluster's tools did not install"
 }
 
@@ -36,12 +34,18 @@ tier_lint() {
 
 tier_unit() { cargo test --locked --workspace; }
 
+tier_tables() {
+  scripts/event-tables.sh "$CACHE/events"
+  PODPMU_EVENT_TABLES=$CACHE/events cargo test --locked --workspace --lib -- --ignored
+}
+
 tier_samples() {
   if [[ -z ${PODPMU_SAMPLES:-} ]]; then
     skip "PODPMU_SAMPLES names no folder of captures from other machines"
     return
   fi
   "$(test_binary samples)" --ignored
+  "$(test_binary pmu_trees)" --ignored
 }
 
 tier_chart() {
@@ -73,6 +77,15 @@ tier_cluster() {
   as_root tests/lab/cluster.sh load-image target/image/podpmu.tar
   as_root tests/lab/cluster.sh run "$binary" --ignored --test-threads=1
   as_root tests/lab/cluster.sh down
+}
+
+tier_guests() {
+  if [[ $(uname -m) != x86_64 ]] || ! grep -qx VERSION_CODENAME=bookworm /etc/os-release; then
+    skip "the guests are put together on x86-64 Debian 12"
+    return
+  fi
+  can_have_lab_tools || return 0
+  tests/lab/guests.sh
 }
 
 (($#)) || set -- "${ALL_TIERS[@]}"

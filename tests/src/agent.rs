@@ -17,6 +17,13 @@ pub fn agent_command() -> Command {
     command
 }
 
+/// The agent under one of `workload`'s limits.
+pub fn limited_agent(limit: &str) -> Command {
+    let mut command = Command::new(sibling_binary("workload"));
+    command.env_clear().args([limit, "exec"]).arg(agent_command().get_program());
+    command
+}
+
 /// A file with one ClusterProfilingPolicy of this spec.
 pub fn policy_file(spec: &str) -> NamedTempFile {
     let file = NamedTempFile::new().unwrap();
@@ -72,6 +79,12 @@ impl Agent {
 
     pub fn output(&self) -> String {
         fs::read_to_string(self.folder.path().join("out")).unwrap()
+    }
+
+    pub fn last_interval(&self) -> Samples {
+        let (output, mut samples) = (self.output(), Samples::default());
+        samples.add(output.lines().rev().find_map(|line| serde_json::from_str(line).ok()).unwrap());
+        samples
     }
 
     pub fn log(&self) -> String {

@@ -14,10 +14,10 @@ mod samples;
 
 use std::time::{Duration, Instant};
 
-pub use agent::{Agent, agent_command, policy_file};
+pub use agent::{Agent, agent_command, limited_agent, policy_file};
 pub use cgroups::Cgroups;
 pub use collector::{Answer, Collector, Received, Tls};
-pub use process::{Process, sibling_binary};
+pub use process::{Process, perf_events_of, sibling_binary};
 pub use samples::{Sample, Samples};
 
 /// Polls until `check` gives a value. The limit only ends a test that would hang.

@@ -1,7 +1,7 @@
 //! A child process that ends with its test.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -17,6 +17,14 @@ pub fn sibling_binary(name: &str) -> PathBuf {
         .unwrap_or_else(|| panic!("{name} is not built; use `make test`"))
 }
 
+/// How many perf events are open in the process that has this folder in /proc.
+pub fn perf_events_of(process: &Path) -> usize {
+    let descriptors = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
+    descriptors
+        .filter(|it| it.path().read_link().is_ok_and(|it| it == *"anon_inode:[perf_event]"))
+        .count()
+}
+
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
         Self(command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")))
@@ -24,6 +32,16 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    pub fn while_stopped(&self, work: impl FnOnce()) {
+        self.signal(Signal::STOP);
+        work();
+        self.signal(Signal::CONT);
+    }
+
+    pub fn perf_events(&self) -> usize {
+        perf_events_of(&self.proc(""))
     }
 
     pub fn wait(&mut self) -> ExitStatus {

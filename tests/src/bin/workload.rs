@@ -9,7 +9,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
-use rustix::thread::{CpuSet, sched_setaffinity};
+use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::thread::{
+    CapabilitySet, CpuSet, remove_capability_from_bounding_set, sched_setaffinity,
+};
 use rustix::time::{ClockId, clock_gettime};
 
 #[derive(Parser)]
@@ -20,6 +23,12 @@ struct Options {
     /// Stay on this CPU
     #[arg(long)]
     cpu: Option<usize>,
+    /// Leave the next program only these capabilities
+    #[arg(long, value_delimiter = ',')]
+    capabilities: Option<Vec<String>>,
+    /// Limit the open files
+    #[arg(long)]
+    descriptors: Option<u64>,
     #[command(subcommand)]
     work: Work,
 }
@@ -53,6 +62,16 @@ fn main() -> Result<()> {
         let mut set = CpuSet::new();
         set.set(cpu);
         sched_setaffinity(None, &set)?;
+    }
+    if let Some(kept) = options.capabilities {
+        for (_, capability) in
+            CapabilitySet::all().iter_names().filter(|it| !kept.iter().any(|name| name == it.0))
+        {
+            remove_capability_from_bounding_set(capability)?;
+        }
+    }
+    if let limit @ Some(_) = options.descriptors {
+        setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit })?;
     }
     options.join.map(join).transpose()?;
     match options.work {

@@ -4,4 +4,5 @@
 mod export;
 mod lab;
 mod naming;
+mod pausing;
 mod policies;

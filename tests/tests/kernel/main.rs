@@ -5,6 +5,7 @@ mod accuracy;
 mod export;
 mod lifetimes;
 mod refusals;
+mod sharing;
 
 const BACKENDS: [&str; 2] = ["bpf", "cgroup"];
 const OS: &str = "{interval: 1s, counters: {sets: [os]}}";

@@ -2,17 +2,10 @@
 
 use std::process::Command;
 
-use podpmu_tests::{Agent, Cgroups, agent_command};
+use podpmu_tests::{Agent, Cgroups, agent_command, limited_agent};
 use serde_json::Value;
 
 use crate::OS;
-
-/// The agent with only these capabilities.
-fn with_capabilities(capabilities: &str) -> Command {
-    let mut command = Command::new("setpriv");
-    command.arg(format!("--bounding-set=-all{capabilities}")).arg(agent_command().get_program());
-    command
-}
 
 fn paranoid() -> i32 {
     std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap().trim().parse().unwrap()
@@ -22,8 +15,12 @@ fn paranoid() -> i32 {
 #[ignore = "needs root"]
 fn without_privileges_there_is_one_message_with_the_remedy() {
     let cgroups = Cgroups::create();
-    let mut agent =
-        Agent::start(with_capabilities(""), &cgroups, OS, &["--output=table", "--count=1"]);
+    let mut agent = Agent::start(
+        limited_agent("--capabilities=none"),
+        &cgroups,
+        OS,
+        &["--output=table", "--count=1"],
+    );
     // At 0 and below, anyone may count.
     assert_eq!(agent.process.wait().success(), paranoid() <= 0);
     let log = agent.log();
@@ -35,7 +32,8 @@ fn without_privileges_there_is_one_message_with_the_remedy() {
 fn when_bpf_is_refused_the_cgroup_back_end_counts_and_says_why() {
     let cgroups = Cgroups::create();
     cgroups.make("a");
-    let mut agent = Agent::start(with_capabilities(",+perfmon"), &cgroups, OS, &["--output=json"]);
+    let mut agent =
+        Agent::start(limited_agent("--capabilities=PERFMON"), &cgroups, OS, &["--output=json"]);
     if paranoid() > 2 {
         assert!(!agent.process.wait().success() && agent.log().contains("SYS_ADMIN"));
         return;
@@ -50,7 +48,7 @@ fn when_bpf_is_refused_the_cgroup_back_end_counts_and_says_why() {
     );
 
     let mut forced = Agent::start(
-        with_capabilities(",+perfmon"),
+        limited_agent("--capabilities=PERFMON"),
         &cgroups,
         OS,
         &["--output=json", "--backend=bpf"],
@@ -106,8 +104,7 @@ fn the_cgroup_back_end_serves_whom_its_descriptors_allow() {
     let cgroups = Cgroups::create();
     (0..3).for_each(|n| drop(cgroups.make(&Cgroups::container(n).0)));
     let for_one = 5 * std::thread::available_parallelism().unwrap().get();
-    let mut command = Command::new("prlimit");
-    command.arg(format!("--nofile={}", 128 + 2 * for_one + 1)).arg(agent_command().get_program());
+    let command = limited_agent(&format!("--descriptors={}", 128 + 2 * for_one + 1));
     let mut agent = Agent::start(command, &cgroups, OS, &["--output=json", "--backend=cgroup"]);
     agent.await_interval();
     assert_eq!(agent.finish().values_of("container.id").len(), 2);
