@@ -31,6 +31,11 @@ defaultPolicy:
   counters:
     sets: [os, ipc]
 
+# Lets policies use rdt. For that the agent sees the host's processes, has the capability
+# DAC_OVERRIDE, and can write below the host's /sys/fs.
+rdt:
+  enabled: true
+
 # Exported as k8s.cluster.name.
 clusterName: ""
 # Pod labels to export, each as k8s.pod.label.<key>.
@@ -44,6 +49,8 @@ agent:
   # The most hardware events that all policies together get on a node, up to 64. They take turns at
   # about six counters, so each one more thins out the others.
   maxHardwareEvents: 32
+  # One socket's memory bandwidth in GB/s, for nodes without the annotation podpmu.io/peak-memory-bandwidth.
+  peakMemoryBandwidth: null
   capabilities:
     - PERFMON # open perf events
     - BPF # load the programs that share the counters out

@@ -49,6 +49,14 @@ pub struct AgentConfigSpec {
     pub events: Vec<String>,
     #[serde(default)]
     pub custom: Vec<CustomEvent>,
+    #[serde(default)]
+    pub cache_occupancy: bool,
+    #[serde(default)]
+    pub memory_bandwidth: bool,
+    #[serde(default)]
+    pub uncore_sets: Vec<String>,
+    #[serde(default)]
+    pub uncore_events: Vec<String>,
 }
 
 /// The policy that a config was compiled from.

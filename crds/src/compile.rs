@@ -9,10 +9,12 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 
-use crate::policy::{MAX_CONTAINERS, MAX_CPU_MODELS, MAX_EVENT_LENGTH, MAX_EVENTS};
+use crate::policy::{
+    MAX_CONTAINERS, MAX_CPU_MODELS, MAX_EVENT_LENGTH, MAX_EVENTS, MAX_UNCORE_EVENTS,
+};
 use crate::{
     AgentConfigSpec, ClusterPolicySpec, ClusterProfilingPolicy, CounterSet, CustomEvent, PolicyRef,
-    ProfilingPolicy,
+    ProfilingPolicy, Rdt, Uncore,
 };
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(30);
@@ -73,7 +75,9 @@ impl Policy {
             None if lists_none => DEFAULT_SETS.into(),
             None => Vec::new(),
         };
-        if sets.is_empty() && lists_none {
+        let (rdt, uncore) =
+            (spec.rdt.clone().unwrap_or_default(), spec.uncore.clone().unwrap_or_default());
+        if sets.is_empty() && lists_none && rdt == Rdt::default() && uncore == Uncore::default() {
             return Err(invalid("counters", "counts nothing; list a set or an event"));
         }
         if self.source.namespace.is_some() && sets.contains(&CounterSet::Kernel) {
@@ -98,9 +102,18 @@ impl Policy {
             suspend: spec.suspend.unwrap_or_default(),
             priority: spec.priority.unwrap_or_default(),
             interrupt_isolated_cpus: self.spec.interrupt_isolated_cpus.unwrap_or_default(),
-            sets: sets.iter().map(|set| set.name()).collect(),
+            sets: set_names(&sets),
             events,
             custom,
+            cache_occupancy: rdt.cache_occupancy,
+            memory_bandwidth: rdt.memory_bandwidth,
+            uncore_sets: set_names(&uncore.sets),
+            uncore_events: names(
+                "uncore.events",
+                Some(uncore.events),
+                MAX_UNCORE_EVENTS,
+                MAX_EVENT_LENGTH,
+            )?,
         })
     }
 
@@ -136,6 +149,12 @@ fn interval(given: Option<&str>) -> Result<Duration, InvalidPolicy> {
     parsed.map(Duration::from).filter(|time| INTERVALS.contains(time)).ok_or_else(|| {
         invalid("interval", format!("{text:?} is not a time between 1s and 2m, such as 30s"))
     })
+}
+
+/// Each once, in order.
+fn set_names<Set: std::fmt::Debug + PartialEq>(sets: &[Set]) -> Vec<String> {
+    let firsts = sets.iter().enumerate().filter(|(index, set)| !sets[..*index].contains(set));
+    firsts.map(|(_, set)| format!("{set:?}").to_ascii_lowercase()).collect()
 }
 
 fn custom(mut entries: Vec<CustomEvent>) -> Result<Vec<CustomEvent>, InvalidPolicy> {

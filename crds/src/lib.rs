@@ -22,10 +22,12 @@ pub use manifest::crd_manifest;
 pub use node::{EventStatus, Gap, NodePolicyStatus, NodeSpec, NodeStatus, ProfilingNode};
 pub use policy::{
     ClusterPolicySpec, ClusterProfilingPolicy, CounterSet, Counters, CustomEvent, PolicyGap,
-    PolicySpec, PolicyStatus, ProfilingPolicy,
+    PolicySpec, PolicyStatus, ProfilingPolicy, Rdt, Uncore, UncoreSet,
 };
 
 /// A pod with this annotation set to `"true"` is never measured.
 pub const EXCLUDE_ANNOTATION: &str = "podpmu.io/exclude";
 /// A node with this annotation set to `"true"` counts nothing.
 pub const PAUSED_ANNOTATION: &str = "podpmu.io/paused";
+/// On a node: one socket's memory bandwidth, in GB/s.
+pub const PEAK_BANDWIDTH_ANNOTATION: &str = "podpmu.io/peak-memory-bandwidth";

@@ -10,6 +10,7 @@ use crate::Gap;
 pub(crate) const MAX_CONTAINERS: usize = 64;
 pub(crate) const MAX_EVENTS: usize = 32;
 pub(crate) const MAX_CPU_MODELS: usize = 32;
+pub(crate) const MAX_UNCORE_EVENTS: usize = 8;
 pub(crate) const MAX_EVENT_LENGTH: usize = 256;
 
 /// What to measure in the pods of this namespace. An empty spec counts the sets os and ipc.
@@ -57,6 +58,12 @@ pub struct PolicySpec {
     /// Events to count. The default is the sets os and ipc.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub counters: Option<Counters>,
+    /// Cache and memory monitoring for each container, through resctrl.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rdt: Option<Rdt>,
+    /// Counters of whole sockets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uncore: Option<Uncore>,
 }
 
 /// What to measure in the pods of any namespace. An empty spec counts the sets os and ipc.
@@ -103,6 +110,35 @@ pub struct Counters {
     pub custom: Option<Vec<CustomEvent>>,
 }
 
+/// Each container takes one of the node's RMIDs.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Rdt {
+    /// The bytes of last-level cache that each container holds.
+    pub cache_occupancy: bool,
+    /// Each container's local and remote memory traffic.
+    pub memory_bandwidth: bool,
+}
+
+/// These are reported for the node. With the set memory, each container also gets its estimated part.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Uncore {
+    #[schemars(length(max = 3))]
+    pub sets: Vec<UncoreSet>,
+    /// Events as perf names them, such as uncore_imc/clockticks/.
+    #[schemars(length(max = MAX_UNCORE_EVENTS), inner(length(min = 1, max = MAX_EVENT_LENGTH)))]
+    pub events: Vec<String>,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum UncoreSet {
+    Memory,
+    Interconnect,
+    Power,
+}
+
 /// An event that is given as numbers.
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -129,12 +165,6 @@ pub enum CounterSet {
     Topdown,
     Numa,
     Kernel,
-}
-
-impl CounterSet {
-    pub fn name(self) -> String {
-        format!("{self:?}").to_ascii_lowercase()
-    }
 }
 
 /// What the agents make of the policy.

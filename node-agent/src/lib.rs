@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! cluster (or a policy file) ─► plan ─┐
-//!                                     ├─► engine ─► export
-//! cgroups ─► discovery ───────────────┘
+//! cgroups ─► discovery ───────────────┼─► engine ─► export
+//! sources: counters, rdt, uncore ─────┘
 //! ```
 
 mod cluster;
@@ -13,6 +13,7 @@ mod engine;
 mod export;
 mod plan;
 mod reference;
+mod sources;
 mod text;
 
 pub use reference::metric_reference;

@@ -15,8 +15,14 @@ use crate::writer::Writer;
 const MAX_GAPS: usize = 16;
 const MAX_EXAMPLES: usize = 3;
 /// What a machine lacks, as most VMs do a PMU. That leaves a policy ready, if it counts something else.
-const LIMITS_OF_THE_MACHINE: [&str; 5] =
-    ["NoHardwarePmu", "UnusablePmu", "UnsupportedCpu", "NothingCounted", "IsolatedCpus"];
+const LIMITS_OF_THE_MACHINE: [&str; 6] = [
+    "NoHardwarePmu",
+    "UnusablePmu",
+    "UnsupportedCpu",
+    "NothingCounted",
+    "IsolatedCpus",
+    "NoMemoryStatistics",
+];
 
 /// What one node says of one policy.
 struct Report<'a> {

@@ -18,6 +18,8 @@ spec:
     spec:
       serviceAccountName: {{ include "podpmu.name" $agent }}
       enableServiceLinks: false
+      # resctrl takes the IDs of threads.
+      hostPID: {{ .Values.rdt.enabled }}
       {{- include "podpmu.placement" .Values.agent | nindent 6 }}
       containers:
         - name: agent
@@ -26,6 +28,9 @@ spec:
           args:
             - run
             - --cgroup-root=/host/cgroup
+            {{- with .Values.agent.peakMemoryBandwidth }}
+            - {{ print "--peak-memory-bandwidth=" . | quote }}
+            {{- end }}
             - {{ print "--backend=" .Values.agent.backend | quote }}
             - {{ print "--max-hardware-events=" (int .Values.agent.maxHardwareEvents) | quote }}
             - {{ print "--log-level=" .Values.logLevel | quote }}
@@ -35,6 +40,9 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            {{- if .Values.rdt.enabled }}
+            - {name: PODPMU_RESCTRL_ROOT, value: /host/sys-fs/resctrl}
+            {{- end }}
             {{- include "podpmu.otlpEnv" .Values.otlp | nindent 12 }}
             {{- with .Values.clusterName }}
             - name: OTEL_RESOURCE_ATTRIBUTES
@@ -48,8 +56,16 @@ spec:
             seccompProfile: {type: RuntimeDefault}
             capabilities:
               drop: [ALL]
-              add: {{ toJson .Values.agent.capabilities }}
+              # resctrl's folder of groups has the mode 0555, even for root.
+              add: {{ concat .Values.agent.capabilities (ternary (list "DAC_OVERRIDE") (list) .Values.rdt.enabled) | uniq | toJson }}
           volumeMounts:
+            {{- if .Values.rdt.enabled }}
+            # /sys/fs/resctrl itself exists only on some nodes, and AppArmor denies writes to that path.
+            - {name: sysfs, mountPath: /host/sys-fs}
+            # These hide what is mounted beside it.
+            - {name: nothing, mountPath: /host/sys-fs/cgroup, readOnly: true}
+            - {name: nothing, mountPath: /host/sys-fs/bpf, readOnly: true}
+            {{- end }}
             - name: cgroup
               mountPath: /host/cgroup
               readOnly: true
@@ -63,6 +79,11 @@ spec:
             {{- end }}
             {{- end }}
       volumes:
+        {{- if .Values.rdt.enabled }}
+        - name: sysfs
+          hostPath: {path: /sys/fs, type: Directory}
+        - {name: nothing, emptyDir: {}}
+        {{- end }}
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}
         - name: tracefs

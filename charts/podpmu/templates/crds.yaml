@@ -229,10 +229,47 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              rdt:
+                description: Cache and memory monitoring for each container, through resctrl.
+                nullable: true
+                properties:
+                  cacheOccupancy:
+                    default: false
+                    description: The bytes of last-level cache that each container holds.
+                    type: boolean
+                  memoryBandwidth:
+                    default: false
+                    description: Each container's local and remote memory traffic.
+                    type: boolean
+                type: object
               suspend:
                 description: Releases the counters. The totals go on when this is false again.
                 nullable: true
                 type: boolean
+              uncore:
+                description: Counters of whole sockets.
+                nullable: true
+                properties:
+                  events:
+                    default: []
+                    description: Events as perf names them, such as uncore_imc/clockticks/.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 8
+                    type: array
+                  sets:
+                    default: []
+                    items:
+                      enum:
+                      - memory
+                      - interconnect
+                      - power
+                      type: string
+                    maxItems: 3
+                    type: array
+                type: object
             type: object
           status:
             description: What the agents make of the policy.
@@ -627,10 +664,47 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              rdt:
+                description: Cache and memory monitoring for each container, through resctrl.
+                nullable: true
+                properties:
+                  cacheOccupancy:
+                    default: false
+                    description: The bytes of last-level cache that each container holds.
+                    type: boolean
+                  memoryBandwidth:
+                    default: false
+                    description: Each container's local and remote memory traffic.
+                    type: boolean
+                type: object
               suspend:
                 description: Releases the counters. The totals go on when this is false again.
                 nullable: true
                 type: boolean
+              uncore:
+                description: Counters of whole sockets.
+                nullable: true
+                properties:
+                  events:
+                    default: []
+                    description: Events as perf names them, such as uncore_imc/clockticks/.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 8
+                    type: array
+                  sets:
+                    default: []
+                    items:
+                      enum:
+                      - memory
+                      - interconnect
+                      - power
+                      type: string
+                    maxItems: 3
+                    type: array
+                type: object
             type: object
           status:
             description: What the agents make of the policy.
@@ -778,6 +852,9 @@ spec:
           spec:
             description: A checked policy, with its defaults filled in and its namespaces resolved.
             properties:
+              cacheOccupancy:
+                default: false
+                type: boolean
               containers:
                 default: []
                 description: Container names. Empty means all.
@@ -836,6 +913,9 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              memoryBandwidth:
+                default: false
+                type: boolean
               namespaces:
                 description: The namespaces that it covers. Absent means all, and an empty list none.
                 items:
@@ -960,6 +1040,16 @@ spec:
               suspend:
                 default: false
                 type: boolean
+              uncoreEvents:
+                default: []
+                items:
+                  type: string
+                type: array
+              uncoreSets:
+                default: []
+                items:
+                  type: string
+                type: array
             required:
             - intervalMillis
             - policy

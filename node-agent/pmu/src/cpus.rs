@@ -19,6 +19,8 @@ pub struct Cpu {
     pub id: u32,
     /// Whether it is in `nohz_full`. Opening or reading a counter there interrupts it.
     pub isolated: bool,
+    /// A read gives the counts of each zone apart. The caller numbers them, from 0.
+    pub zone: usize,
     /// Differs after the CPU has been offline, which freezes its open events without any error.
     incarnation: u64,
 }
@@ -32,6 +34,7 @@ pub fn online(sys: &Path) -> Result<Vec<Cpu>, Problem> {
     let describe = |id| Cpu {
         id,
         isolated: isolated.contains(&id),
+        zone: 0,
         // The kernel removes this folder while the CPU is offline.
         incarnation: folder.join(format!("cpu{id}/topology")).metadata().map_or(0, |it| it.ino()),
     };

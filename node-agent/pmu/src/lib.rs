@@ -2,6 +2,7 @@
 //!
 //! [`events`] turns names into encodings, [`cgroup`] follows the cgroup tree, and [`counters`]
 //! counts the one in the other. [`machine`] and [`privileges`] say what is possible here.
+//! [`resctrl`] monitors caches and memory by thread, and [`topology`] says where CPUs and caches sit.
 #![allow(unsafe_code)]
 
 pub mod cgroup;
@@ -12,6 +13,8 @@ pub mod events;
 pub mod machine;
 pub mod privileges;
 mod problem;
+pub mod resctrl;
+pub mod topology;
 
 pub use problem::{Problem, Reason};
 
@@ -32,4 +35,9 @@ fn file_names(folder: &std::path::Path) -> Vec<String> {
     let mut names: Vec<_> = entries.filter_map(|it| it.file_name().into_string().ok()).collect();
     names.sort();
     names
+}
+
+/// A file with the ID of a process or a thread on each line.
+fn read_ids(path: impl AsRef<std::path::Path>) -> Option<Vec<u32>> {
+    Some(std::fs::read_to_string(path).ok()?.lines().filter_map(|line| line.parse().ok()).collect())
 }

@@ -10,7 +10,7 @@ use kube::core::{DeserializeGuard, PartialObjectMeta};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{Config, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
-use podpmu_crds::{PAUSED_ANNOTATION, ProfilingAgentConfig};
+use podpmu_crds::{PAUSED_ANNOTATION, PEAK_BANDWIDTH_ANNOTATION, ProfilingAgentConfig};
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, watch};
 
@@ -18,6 +18,7 @@ use super::pod::ApiPod;
 use crate::discovery::Pod;
 use crate::engine::{NodeState, Update};
 use crate::plan::Rule;
+use crate::text::gigabytes;
 
 fn events<K>(client: Client, config: Config) -> impl Stream<Item = Event<K>>
 where
@@ -90,7 +91,7 @@ pub async fn node(
 ) {
     let config = Config::default().fields(&format!("metadata.name={name}"));
     let mut events = pin!(events::<PartialObjectMeta<Node>>(client, config));
-    let mut known = None;
+    let (mut known, mut last_peak) = (None, None);
     while let Some(event) = events.next().await {
         match event {
             Event::InitApply(node) | Event::Apply(node) => {
@@ -99,7 +100,21 @@ pub async fn node(
                     .annotations()
                     .get(PAUSED_ANNOTATION)
                     .is_some_and(|it| it.eq_ignore_ascii_case("true"));
-                let state = NodeState { labels: node.labels().clone(), paused };
+                let peak =
+                    node.annotations().get(PEAK_BANDWIDTH_ANNOTATION).map(|it| gigabytes(it));
+                let state = NodeState {
+                    labels: node.labels().clone(),
+                    paused,
+                    peak_bandwidth: peak.clone().and_then(Result::ok),
+                };
+                if let Some(Err(why)) = &peak
+                    && last_peak != peak
+                {
+                    tracing::warn!(
+                        "ignoring the node's annotation {PEAK_BANDWIDTH_ANNOTATION}: {why}"
+                    );
+                }
+                last_peak = peak;
                 if known.replace(state.clone()).as_ref() != Some(&state) {
                     updates.send(Update::Node(state)).await.ok();
                 }

@@ -8,13 +8,17 @@ use clap::Args;
 use podpmu_crds::{AgentConfigSpec, Gap};
 use podpmu_pmu::counters::{Backend, trial};
 use podpmu_pmu::events::{Catalog, Pmu};
+use podpmu_pmu::resctrl::Resctrl;
+use podpmu_pmu::topology::Topology;
 use podpmu_pmu::{Problem, Reason, cpus, machine};
 use serde::Serialize;
 
 use super::{Counting, Format};
-use crate::engine::{CounterSource, Settings};
 use crate::plan::sets::SETS;
 use crate::plan::{Rule, gap};
+use crate::sources::Settings;
+use crate::sources::counters::CounterSource;
+use crate::sources::uncore::{self, Uncore, probes};
 use crate::text::printable;
 
 /// From the providers' own documentation.
@@ -119,6 +123,30 @@ fn check(settings: &Settings, catalog: &Catalog) -> anyhow::Result<(Vec<Check>, 
         can_count |= !counted.is_empty();
         checks.push(Check::new(&format!("set {}", set.name), counted.join(", "), source.gaps(0)));
     }
+    checks.push(match Resctrl::open(&settings.resctrl) {
+        Ok(fs) => {
+            let features = Vec::from_iter(fs.features.iter().map(|it| it.file())).join(", ");
+            Check::new(
+                "rdt",
+                format!("{features}; {} RMIDs, {} cache domains", fs.rmids, fs.domains.len()),
+                Vec::new(),
+            )
+        }
+        Err(problem) => Check::failed("rdt", &problem),
+    });
+    let topology = Topology::read(&settings.roots.sys);
+    for set in probes::SETS {
+        let (mut uncore, spec) = (
+            Uncore::default(),
+            AgentConfigSpec { uncore_sets: vec![set.into()], ..Default::default() },
+        );
+        uncore.apply(&[Rule::new(set.into(), 0, spec)?], &settings.roots, &topology, uncore::open);
+        checks.push(Check::new(
+            &format!("uncore {set}"),
+            if uncore.is_counting() { "opens" } else { "" }.into(),
+            uncore.gaps(0),
+        ));
+    }
     Ok((checks, can_count))
 }
 
@@ -170,7 +198,7 @@ fn render(findings: &Findings) -> String {
         } else {
             "part"
         };
-        lines.push(format!("{verdict:<5} {:<16} {}", check.name, check.detail).trim_end().into());
+        lines.push(format!("{verdict:<5} {:<19} {}", check.name, check.detail).trim_end().into());
         for gap in &check.gaps {
             let subject = gap
                 .event

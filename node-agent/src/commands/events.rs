@@ -10,7 +10,8 @@ use podpmu_pmu::{Problem, cpus};
 use serde::Serialize;
 
 use super::{EventRoots, Format};
-use crate::plan::{Recipe, sets};
+use crate::plan::{Name, Part, Recipe, sets};
+use crate::sources::uncore::probes::{self, Measure};
 use crate::text::printable;
 
 #[derive(Args)]
@@ -69,6 +70,24 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
 fn resolve(text: &str, catalog: &Catalog) -> Vec<(String, Result<Recipe, Problem>)> {
     if let Some(set) = sets::find(&text.trim().to_ascii_lowercase()) {
         return set.members().map(|it| (it.name.into(), it.recipe(catalog))).collect();
+    }
+    if probes::SETS.contains(&text) {
+        let recipe = |it: Measure| Recipe {
+            name: Name {
+                event: format!("{} {}", it.kind.name, it.word).trim().into(),
+                ..Name::default()
+            },
+            scale: it.factor * it.kind.scale,
+            parts: vec![Part::sum(it.encodings)],
+        };
+        let parts =
+            probes::of_set(text, catalog).into_iter().flat_map(|(shown, found)| match found {
+                Ok(measures) => {
+                    measures.into_iter().map(|it| (shown.clone(), Ok(recipe(it)))).collect()
+                }
+                Err(problem) => vec![(shown, Err(problem))],
+            });
+        return parts.collect();
     }
     let specs = match parse(text) {
         Ok(groups) => groups.concat(),

@@ -17,7 +17,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::engine::Settings;
+use crate::sources::Settings;
 
 /// Measures what each Kubernetes pod does to the CPU, and exports it over OTLP.
 #[derive(Parser)]
@@ -83,6 +83,9 @@ struct Counting {
     cgroup_root: Option<PathBuf>,
     #[command(flatten)]
     roots: EventRoots,
+    /// Where resctrl is mounted [default: /sys/fs/resctrl]
+    #[arg(long, value_name = "DIR", env = "PODPMU_RESCTRL_ROOT")]
+    resctrl_root: Option<PathBuf>,
     /// The most hardware events that all policies together get. Each one more thins out the others
     #[arg(long, value_name = "N", default_value = "32", value_parser = clap::value_parser!(u8).range(..=64))]
     max_hardware_events: u8,
@@ -94,7 +97,8 @@ impl Counting {
         let hierarchy = Hierarchy::find(
             &self.cgroup_root.clone().unwrap_or_else(|| roots.sys.join("fs/cgroup")),
         )?;
-        Ok(Settings { roots, hierarchy, backend, cap: self.max_hardware_events.into() })
+        let resctrl = self.resctrl_root.clone().unwrap_or_else(|| roots.sys.join("fs/resctrl"));
+        Ok(Settings { roots, hierarchy, resctrl, backend, cap: self.max_hardware_events.into() })
     }
 }
 

@@ -20,10 +20,11 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::{Counting, policy_file};
 use crate::cluster::{self, Cluster};
-use crate::engine::{CounterSource, Engine, Update};
+use crate::engine::{Engine, Update};
 use crate::export::otlp::{self, Queue};
 use crate::export::{NodeIdentity, Output};
-use crate::text::printable;
+use crate::sources::counters::CounterSource;
+use crate::text::{gigabytes, printable};
 
 /// How long the last export may take, well within Kubernetes' default grace period.
 const LAST_EXPORT: Duration = Duration::from_secs(10);
@@ -47,6 +48,9 @@ pub struct Options {
     /// This node's name in the cluster [default: the host name]
     #[arg(long, env = "NODE_NAME", value_name = "NAME")]
     node_name: Option<String>,
+    /// One socket's memory bandwidth in GB/s, where neither the node nor its firmware states it
+    #[arg(long, value_name = "GB/S", value_parser = gigabytes)]
+    peak_memory_bandwidth: Option<f64>,
     /// Pod labels to export, with commas between them
     #[arg(long, value_delimiter = ',', value_name = "KEYS")]
     pod_labels: Vec<String>,
@@ -103,7 +107,8 @@ async fn start(options: Options) -> Result<ExitCode> {
     };
     // Before the CPUs are first listed, so that no change falls between.
     let hotplug = readable(Hotplug::watch()?)?;
-    let engine = Engine::new(CounterSource::start(settings)?, output, node, rules);
+    let mut engine = Engine::new(CounterSource::start(settings)?, output, node, rules);
+    engine.peak_bandwidth = options.peak_memory_bandwidth;
 
     let (queue, sender) = export.unzip();
     let mut agent =
@@ -117,6 +122,8 @@ async fn start(options: Options) -> Result<ExitCode> {
         result = agent.run(options.count) => result?,
         () = &mut sending => {}
     }
+    // Its groups in resctrl must go even if the last export takes all the time that is left.
+    drop(agent);
     queue.close();
     if tokio::time::timeout(LAST_EXPORT, sending).await.is_err() && queue.gap().is_none() {
         bail!(
@@ -175,7 +182,7 @@ impl Agent {
     /// In a cluster the agent stays, to say why in its status and to wait for other policies.
     fn refuse_to_count_nothing(&self) -> Result<()> {
         let status = self.engine.status();
-        if self.cluster.is_some() || !status.events.is_empty() {
+        if self.cluster.is_some() || self.engine.can_measure() {
             return Ok(());
         }
         let gaps: Vec<_> = status.policies.into_iter().flat_map(|policy| policy.gaps).collect();

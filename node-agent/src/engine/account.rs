@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use podpmu_pmu::counters::{Delta, EventId};
 
-use super::counted::Counted;
 use crate::export::Point;
+use crate::sources::counters::Counted;
 
 /// How many series that are no longer counted keep their totals, in case they come back.
 const MAX_DORMANT: usize = 128;
@@ -132,15 +132,18 @@ impl Series {
         if !self.inputs.iter().all(|it| it.is_read) {
             return None;
         }
+        let before = self.total;
         let (enabled, running) = self.book();
         let (previous, proven) = (self.reported, self.counted.proven.get());
         let owes = self.inputs.iter().any(|it| it.owes);
         let total = (proven && (running > 0 || !owes)).then_some(self.total);
-        // Prometheus keeps milliseconds, and refuses a second value for the same one.
-        let time = time.max(previous.map_or(self.start, |(time, _)| time) + 1_000_000);
+        let time = Point::time_after(previous, self.start, time);
         match total {
             Some(total) => self.reported = Some((time, total)),
-            None if !proven && !owes => self.discard(time),
+            None if !proven => {
+                self.total = before;
+                (!owes).then(|| self.discard(time));
+            }
             None => {}
         }
         let coverage =
@@ -198,7 +201,7 @@ mod tests {
         deltas: &[(EventId, u64, u64, u64)],
     ) -> Vec<(u64, Option<u64>, Option<f64>)> {
         for &(id, count, enabled, running) in deltas {
-            account.add(id, Delta { count, enabled, running, impossible: false });
+            account.add(id, Delta { count, enabled, running, ..Delta::default() });
         }
         account.close_interval(1 << 40).map(|it| (it.start, it.total, it.coverage)).collect()
     }
@@ -265,6 +268,10 @@ mod tests {
         assert_eq!(close(&mut account, &[(1, 0, 10, 10)])[0].1, None);
         silent.proven.set(true);
         assert_eq!(close(&mut account, &[(1, 3, 10, 10)]), [(1 << 40, Some(3), Some(1.0))]);
+        silent.proven.set(false);
+        assert_eq!(close(&mut account, &[(1, 999, 10, 10)])[0].1, None);
+        silent.proven.set(true);
+        assert_eq!(close(&mut account, &[(1, 1, 10, 10)])[0].1, Some(4));
     }
 
     #[test]

@@ -1,14 +1,10 @@
 //! Joins cgroups, pods and policies, keeps the totals, and reports them when they are due.
 
 mod account;
-mod counted;
-mod isolation;
 mod reconcile;
 mod report;
-mod source;
 mod status;
 mod verdict;
-mod vitals;
 mod workloads;
 
 use std::collections::BTreeSet;
@@ -19,11 +15,12 @@ use k8s_openapi::jiff::Timestamp;
 use podpmu_crds::Labels;
 use podpmu_pmu::cgroup::{CgroupId, Change};
 
-pub use self::source::{CounterSource, Settings};
 use self::workloads::{Origin, Workloads};
 use crate::discovery::{Place, Pod, Pods, classify};
 use crate::export::{Health, NodeIdentity, Output};
 use crate::plan::Rule;
+use crate::sources::counters::CounterSource;
+use crate::sources::{NODE, Sources};
 
 /// How long after a change the counters are read, so that a burst of changes costs one read.
 const SETTLE: Duration = Duration::from_millis(250);
@@ -36,6 +33,8 @@ const EXPIRY_CHECK: Duration = Duration::from_secs(60);
 pub struct NodeState {
     pub labels: Labels,
     pub paused: bool,
+    /// One socket's memory bandwidth, in bytes a second.
+    pub peak_bandwidth: Option<f64>,
 }
 
 /// News from the cluster, or of the CPUs.
@@ -49,6 +48,10 @@ pub enum Update {
 
 pub struct Engine {
     source: CounterSource,
+    others: Sources,
+    /// For a node that states none.
+    pub peak_bandwidth: Option<f64>,
+    node_due: Option<Instant>,
     pub output: Output,
     node: NodeIdentity,
     health: Health,
@@ -77,6 +80,9 @@ impl Engine {
         rules: Option<Vec<Rule>>,
     ) -> Self {
         let mut engine = Self {
+            others: Sources::new(&source.settings),
+            peak_bandwidth: None,
+            node_due: None,
             source,
             output,
             node,
@@ -140,9 +146,16 @@ impl Engine {
         let rules = rules_may_differ.then(|| self.choose_rules()).filter(|it| *it != self.rules);
         if must_plan || rules.is_some() {
             changed = true;
-            self.read(&self.workloads.all.keys().copied().collect::<Vec<_>>());
+            self.read(&Vec::from_iter(
+                [NODE].into_iter().chain(self.workloads.all.keys().copied()),
+            ));
+            if rules.is_some() {
+                self.report_node(true);
+            }
             self.rules = rules.unwrap_or_else(|| std::mem::take(&mut self.rules));
             self.source.apply(&self.rules);
+            self.others.apply(&self.rules, &self.source);
+            self.schedule_node(Instant::now());
             self.stale.extend(self.workloads.all.keys());
             self.reconcile();
         }
@@ -155,9 +168,16 @@ impl Engine {
     fn absorb_cgroups(&mut self) -> bool {
         let changes = self.source.counters.changes();
         let (any, now) = (!changes.is_empty(), Instant::now());
+        for cgroup in self.source.counters.take_entered() {
+            self.workloads.of_cgroup_mut(cgroup).inspect(|it| self.others.entered(it.cgroups[0]));
+        }
         for change in changes {
             match change {
                 Change::Appeared { id, path, born } => {
+                    // Without a cluster its parent is a workload too, and has just gained a child.
+                    if self.pods.is_none() {
+                        self.stale.extend(self.source.counters.cgroups().parent(id));
+                    }
                     let origin = match classify(&path) {
                         Place::Container { pod, id } => Origin::Container { pod, id },
                         Place::Other if self.pods.is_none() => Origin::Cgroup(path),
@@ -182,6 +202,7 @@ impl Engine {
 
     /// Books the counts of these workloads, whose keys are sorted.
     fn read(&mut self, keys: &[CgroupId]) {
+        let keys = self.others.widen(keys);
         let mut cgroups: Vec<_> = keys
             .iter()
             .filter_map(|key| self.workloads.all.get(key))
@@ -195,11 +216,15 @@ impl Engine {
             |cgroup, event, delta| {
                 if let Some(workload) = self.workloads.of_cgroup_mut(cgroup) {
                     workload.account.add(event, delta);
+                    if workload.wants.zones() {
+                        self.others.observe(workload.cgroups[0], event, delta);
+                    }
                     if clock == Some(event) {
                         workload.audit.counted += delta.count;
                     }
                 }
             },
         );
+        self.status_is_stale |= self.others.read(&keys, &self.source);
     }
 }

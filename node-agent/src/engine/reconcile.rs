@@ -7,12 +7,12 @@ use std::time::Instant;
 use podpmu_pmu::cgroup::CgroupId;
 use podpmu_pmu::monotonic_nanos;
 
-use super::isolation::Audit;
-use super::report::unix_nanos;
 use super::verdict::{Known, Verdict};
 use super::workloads::{Origin, Workload};
 use super::{Engine, SETTLE};
-use crate::export::{Identity, Subject};
+use crate::export::{Identity, Subject, unix_nanos};
+use crate::plan::Wants;
+use crate::sources::counters::isolation::Audit;
 
 impl Engine {
     pub(super) fn reconcile(&mut self) {
@@ -27,7 +27,8 @@ impl Engine {
         for (key, (verdict, _)) in &decisions {
             let workload = &self.workloads.all[key];
             let kept = self.kept(workload, verdict);
-            let loses = workload.is_reported() && kept < workload.account.series().count();
+            let loses = workload.is_reported()
+                && (kept < workload.account.series().count() || workload.wants != verdict.wants);
             if loses {
                 losing.push(*key);
             }
@@ -43,6 +44,7 @@ impl Engine {
             self.enforce(key, &verdict, identity);
         }
         self.source.counters.commit();
+        self.status_is_stale |= self.others.commit(self.source.counters.cgroups());
     }
 
     /// How many of the verdict's series the workload has already.
@@ -74,7 +76,7 @@ impl Engine {
 
     fn decide(&self, key: CgroupId, workload: &Workload) -> (Verdict, Option<Identity>) {
         let (known, subject) = match (&workload.origin, &self.pods) {
-            _ if workload.sandbox => return (Verdict::NOTHING, None),
+            _ if workload.sandbox => return (Verdict::nothing(), None),
             (Origin::Cgroup(path), _) => (Known::Nothing, Some(Subject::Cgroup { path, id: key })),
             (Origin::Container { pod, id }, None) => {
                 (Known::Nothing, Some(Subject::Bare { pod, id }))
@@ -89,9 +91,17 @@ impl Engine {
                 }
             }
         };
-        let verdict = Verdict::of(known, &self.rules, &self.source.plan);
-        let identity =
-            subject.filter(|_| !verdict.series.is_empty()).map(|it| Identity::new(&self.node, &it));
+        let mut verdict = Verdict::of(known, &self.rules, &self.source.plan);
+        if subject.is_none() {
+            // It may be a pause container, which must not take an RMID.
+            verdict.wants = Wants::default();
+        } else if self.source.counters.cgroups().has_children(key) {
+            // Its threads and its traffic are also those of the workloads below it.
+            verdict.wants = Wants { numa: verdict.wants.numa, ..Wants::default() };
+        }
+        let identity = subject
+            .filter(|_| !verdict.series.is_empty() || verdict.wants.any())
+            .map(|it| Identity::new(&self.node, &it));
         (verdict, identity)
     }
 
@@ -115,7 +125,7 @@ impl Engine {
         match &self.source.isolation {
             Some((clock, _)) if !counters.is_empty() => {
                 counters.insert(clock);
-                let now = || self.source.counters.scheduled_nanos(key);
+                let now = || self.source.counters.cgroups().scheduled_nanos(key);
                 workload.audit.scheduled = workload.audit.scheduled.or_else(now);
             }
             _ => workload.audit = Audit::default(),
@@ -126,6 +136,8 @@ impl Engine {
             .iter()
             .for_each(|&it| self.source.counters.select(it, Rc::clone(&counters)));
 
+        self.others.select(key, verdict.wants, &workload.cgroups, workload.container_id());
+        workload.wants = verdict.wants;
         workload.identity = identity;
         workload.interval = verdict.interval;
         let now = Instant::now();

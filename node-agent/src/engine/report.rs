@@ -1,24 +1,21 @@
 //! When workloads are read and reported, and when they are forgotten.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use podpmu_pmu::cgroup::CgroupId;
 
 use super::Engine;
-use super::isolation::Seen;
 use super::workloads::{Origin, Workload};
-use crate::export::Report;
+use crate::export::{Identity, Report, Subject, unix_nanos};
 use crate::plan::Rule;
+use crate::sources::NODE;
+use crate::sources::counters::isolation::Seen;
 
 /// How long the counts of a container that has ended wait for its pod's status to name it.
 const NAME_PATIENCE: Duration = Duration::from_secs(600);
 /// How many such containers may wait.
 const MAX_UNNAMED: usize = 4096;
 const IDLE_INTERVAL: Duration = Duration::from_secs(30);
-
-pub fn unix_nanos() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64)
-}
 
 /// The first instant after `now` that is a whole number of intervals from `epoch`.
 pub fn next_multiple(epoch: Instant, interval: Duration, now: Instant) -> Instant {
@@ -38,15 +35,37 @@ impl Engine {
 
     /// When [`Self::tick`] next has work.
     pub fn next_due(&self) -> Option<Instant> {
-        let own = [self.settle_at, self.next_expiry, self.source.replan_at, self.source.read_at];
+        let own = [
+            self.settle_at,
+            self.next_expiry,
+            self.source.replan_at,
+            self.source.read_at,
+            self.others.next_due(),
+            self.node_due,
+        ];
         self.workloads.all.values().map(|workload| workload.due).chain(own).flatten().min()
     }
 
     /// Starts every workload's first interval at `now`.
     pub(super) fn schedule_all(&mut self, now: Instant) {
+        self.schedule_node(now);
         for workload in self.workloads.all.values_mut().filter(|it| it.is_reported()) {
             let at_once = self.settle_at.filter(|_| self.output.reports_changes_at_once());
             workload.due = at_once.or(Some(now + workload.interval));
+        }
+    }
+
+    pub(super) fn schedule_node(&mut self, now: Instant) {
+        self.node_due = self.others.uncore.interval.map(|it| next_multiple(self.epoch, it, now));
+    }
+
+    pub(super) fn report_node(&mut self, closing: bool) {
+        let peak =
+            self.node_state.as_ref().and_then(|it| it.peak_bandwidth).or(self.peak_bandwidth);
+        let points = self.others.close_node_interval(unix_nanos(), peak);
+        if !points.is_empty() {
+            let identity = &Identity::new(&self.node, &Subject::Node);
+            self.output.add(&Report { key: NODE, identity, points: &points, closing });
         }
     }
 
@@ -55,14 +74,18 @@ impl Engine {
         self.settle_at.take_if(|time| *time <= now);
         let at_once = self.output.reports_changes_at_once();
         let reads_all = self.source.take_early_read(now);
-        let (mut due, mut to_read) = (Vec::new(), Vec::new());
-        for (&key, workload) in &self.workloads.all {
+        let node_is_due = self.node_due.is_some_and(|time| time <= now || last);
+        let (mut due, mut to_read) = (Vec::new(), Vec::from_iter(node_is_due.then_some(NODE)));
+        for (&key, workload) in &mut self.workloads.all {
             let ended = workload.ended.is_some();
-            let is_due = workload.due.is_some_and(|time| time <= now || last || (ended && at_once));
+            // Its part of a socket's traffic is known only when the node is next read.
+            let hurries = ended && at_once && !workload.wants.estimate;
+            let is_due = workload.due.is_some_and(|time| time <= now || last || hurries);
             if is_due {
                 due.push(key);
             }
-            if is_due || ended || reads_all {
+            let just_ended = ended && !std::mem::replace(&mut workload.read_since_end, true);
+            if is_due || just_ended || reads_all {
                 to_read.push(key);
             }
         }
@@ -71,6 +94,10 @@ impl Engine {
             due.retain(|&key| !self.turns_out_to_be_sandbox(key));
         }
         self.report(&due, false);
+        if node_is_due {
+            self.report_node(false);
+            self.schedule_node(now);
+        }
         for key in due {
             if let Some(workload) = self.workloads.all.get_mut(&key) {
                 workload.due = workload
@@ -87,7 +114,8 @@ impl Engine {
     fn turns_out_to_be_sandbox(&mut self, key: CgroupId) -> bool {
         let Some(workload) = self.workloads.all.get_mut(&key) else { return false };
         if workload.container_id().is_some() && workload.account.is_unreported() {
-            workload.sandbox = self.source.counters.process_names(key).take(2).eq(["pause"]);
+            workload.sandbox =
+                self.source.counters.cgroups().process_names(key).take(2).eq(["pause"]);
         }
         if workload.sandbox {
             workload.identity = None;
@@ -107,14 +135,15 @@ impl Engine {
             };
             if self.source.isolation.is_some() {
                 let before = audit.seen;
-                let seen = audit.judge(self.source.counters.scheduled_nanos(key));
+                let seen = audit.judge(self.source.counters.cgroups().scheduled_nanos(key));
                 self.status_is_stale |= seen != before;
                 if seen != Seen::OnCountedCpus {
                     account.discard_interval(time);
-                    continue;
+                    self.others.discard_cpu_time(key);
                 }
             }
-            let points: Vec<_> = account.close_interval(time).collect();
+            let points: Vec<_> =
+                account.close_interval(time).chain(self.others.close_interval(key, time)).collect();
             if !points.is_empty() {
                 self.output.add(&Report { key, identity, points: &points, closing });
             }
@@ -151,6 +180,7 @@ impl Engine {
             }
             done.push(key);
         }
+        done.iter().for_each(|&key| self.others.forget(key));
         for workload in done.into_iter().filter_map(|key| self.workloads.remove(key)) {
             workload
                 .cgroups

@@ -1,14 +1,17 @@
 //! What is measured on this node, and why the rest is not.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use podpmu_crds::{Gap, NodePolicyStatus, NodeStatus};
 
 use super::Engine;
-use super::isolation::{self, Seen};
 use super::workloads::Workload;
 use crate::discovery::{Pod, Run};
-use crate::plan::{Rule, gap};
+use crate::plan::{Rule, Wants, gap};
+use crate::sources::counters::isolation::{self, Seen};
+
+/// How many containers a gap names.
+const MAX_NAMED: usize = 5;
 
 impl Engine {
     pub fn status(&self) -> NodeStatus {
@@ -20,14 +23,25 @@ impl Engine {
                 ..Default::default()
             };
             let mut gaps = BTreeSet::new();
-            for container in self.matched_by(rule) {
+            let matched = self.matched_by(rule);
+            for &container in &matched {
+                let has_others = container.is_some_and(|it| self.others.measures(it.cgroups[0]));
                 status.matched_containers += 1;
                 match container.map_or_else(|| Some(no_cgroup()), |it| self.refusal(it)) {
                     Some(gap) => drop(gaps.insert(gap)),
-                    None => status.measured_containers += u32::from(!grant.series.is_empty()),
+                    None => {
+                        status.measured_containers +=
+                            u32::from(!grant.series.is_empty() || has_others)
+                    }
                 }
             }
-            status.gaps = self.source.gaps(index).into_iter().chain(gaps).collect();
+            status.gaps = [
+                self.source.gaps(index),
+                self.others.gaps(index, rule),
+                gaps.into_iter().collect(),
+                self.named_gaps(&matched, Wants::of(rule, index)),
+            ]
+            .concat();
             policies.push(status);
         }
         let watch_gap = self.source.counters.watch_problem().map(|problem| gap(problem, None));
@@ -50,6 +64,34 @@ impl Engine {
             policies,
             gaps,
         }
+    }
+
+    /// Whether any source has something to measure.
+    pub fn can_measure(&self) -> bool {
+        let gets_more = |(index, rule): (usize, &Rule)| {
+            Wants::of(rule, index).rdt() && self.others.gaps(index, rule).is_empty()
+        };
+        !self.source.counted.is_empty()
+            || self.others.uncore.is_counting()
+            || self.rules.iter().enumerate().any(gets_more)
+    }
+
+    /// One gap for each problem of the other sources, with who has it.
+    fn named_gaps(&self, matched: &[Option<&Workload>], wants: Wants) -> Vec<Gap> {
+        let mut names: BTreeMap<Gap, Vec<&str>> = BTreeMap::new();
+        for workload in matched.iter().flatten() {
+            for (source, problem) in self.others.problems(workload.cgroups[0], wants) {
+                let name = workload.identity.as_ref().map(|it| it.label.as_str());
+                names.entry(gap(problem, Some(source.into()))).or_default().extend(name);
+            }
+        }
+        let describe = |(gap, names): (Gap, Vec<&str>)| {
+            let (some, more) = names.split_at(names.len().min(MAX_NAMED));
+            let more =
+                if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
+            Gap { message: format!("{}: {}{more}", gap.message, some.join(", ")), ..gap }
+        };
+        names.into_iter().map(describe).collect()
     }
 
     /// The running containers that a rule selects, each with its workload if that was found.

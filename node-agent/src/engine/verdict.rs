@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::discovery::{Pod, Run};
-use crate::plan::{Plan, Rule};
+use crate::plan::{Plan, Rule, Wants};
 
 /// How much the cluster has said about a container so far.
 #[derive(Clone, Copy)]
@@ -17,17 +17,21 @@ pub enum Known<'a> {
 pub struct Verdict {
     /// Positions in the plan's series, sorted.
     pub series: Vec<usize>,
+    pub wants: Wants,
     pub interval: Duration,
 }
 
 impl Verdict {
-    pub const NOTHING: Self = Self { series: Vec::new(), interval: Duration::MAX };
+    pub fn nothing() -> Self {
+        Self { series: Vec::new(), wants: Wants::default(), interval: Duration::MAX }
+    }
 
     /// Every rule applies that is not ruled out yet: a container's ID can reach its pod's status
     /// after the container has gone.
     pub fn of(known: Known<'_>, rules: &[Rule], plan: &Plan) -> Self {
-        let mut verdict = Self::NOTHING;
-        for (rule, grant) in rules.iter().zip(&plan.grants) {
+        let mut verdict = Self::nothing();
+        for (index, (rule, grant)) in rules.iter().zip(&plan.grants).enumerate() {
+            let wants = Wants::of(rule, index);
             let applies = match known {
                 Known::Nothing => true,
                 Known::Pod(pod) => rule.selects_pod(pod),
@@ -35,7 +39,8 @@ impl Verdict {
                     rule.selects_container(&run.container) && rule.selects_pod(pod)
                 }
             };
-            if applies && !grant.series.is_empty() {
+            if applies && (!grant.series.is_empty() || wants.any()) {
+                verdict.wants = verdict.wants.and(wants);
                 verdict.series.extend(&grant.series);
                 verdict.interval = verdict.interval.min(rule.interval());
             }
@@ -63,7 +68,7 @@ mod tests {
         .map(rule);
         let plan = Host::zen(4).plan(&rules, 6);
         let judge = |known| {
-            let Verdict { series, interval } = Verdict::of(known, &rules, &plan);
+            let Verdict { series, interval, .. } = Verdict::of(known, &rules, &plan);
             (series, interval.as_secs())
         };
         let (pod, sidecar) =

@@ -8,8 +8,9 @@ use foldhash::HashMap;
 use podpmu_pmu::cgroup::CgroupId;
 
 use super::account::Account;
-use super::isolation::Audit;
 use crate::export::Identity;
+use crate::plan::Wants;
+use crate::sources::counters::isolation::Audit;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Origin {
@@ -23,6 +24,7 @@ pub struct Workload {
     pub cgroups: Vec<CgroupId>,
     live_cgroups: usize,
     pub ended: Option<Instant>,
+    pub read_since_end: bool,
     /// When its cgroup was made, on the monotonic clock, until its first series start from that.
     pub born: Option<u64>,
     /// Whether it is known to be a pod's pause container.
@@ -31,6 +33,7 @@ pub struct Workload {
     pub identity: Option<Identity>,
     pub account: Account,
     pub audit: Audit,
+    pub wants: Wants,
     pub interval: Duration,
     pub due: Option<Instant>,
 }
@@ -63,17 +66,19 @@ impl Workloads {
             cgroups: Vec::with_capacity(1),
             live_cgroups: 0,
             ended: None,
+            read_since_end: false,
             born,
             sandbox: false,
             identity: None,
             account: Account::default(),
             audit: Audit::default(),
+            wants: Wants::default(),
             interval: Duration::MAX,
             due: None,
         });
         workload.cgroups.push(cgroup);
         workload.live_cgroups += 1;
-        workload.ended = None;
+        (workload.ended, workload.read_since_end) = (None, false);
         key
     }
 
@@ -118,6 +123,6 @@ impl Workload {
     }
 
     pub fn is_reported(&self) -> bool {
-        self.identity.is_some() && !self.account.is_empty()
+        self.identity.is_some() && (!self.account.is_empty() || self.wants.any())
     }
 }

@@ -69,7 +69,7 @@ impl Encoder {
         nest(&mut out, REQUEST_RESOURCE_METRICS, &report.identity.resource, |out| {
             nest(out, RESOURCE_SCOPE_METRICS, &self.scope, |out| {
                 for points in report.points.chunk_by(|a, b| a.metric.name == b.metric.name) {
-                    self.sum(out, points, &report.identity.point_attributes);
+                    self.metric(out, points, &report.identity.point_attributes);
                 }
                 self.coverage(out, report.points, &report.identity.point_attributes);
             });
@@ -78,10 +78,15 @@ impl Encoder {
         &self.buffer
     }
 
-    fn sum(&self, out: &mut Vec<u8>, points: &[Point<'_>], identity: &[u8]) {
+    fn metric(&self, out: &mut Vec<u8>, points: &[Point<'_>], identity: &[u8]) {
         let Some(first) = points.iter().find(|point| point.total.is_some()) else { return };
         nest(out, SCOPE_METRICS, &first.metric.header, |out| {
-            nest(out, METRIC_SUM, &self.sum, |out| {
+            let (field, fixed) = if first.metric.gauge {
+                (METRIC_GAUGE, &[][..])
+            } else {
+                (METRIC_SUM, &self.sum[..])
+            };
+            nest(out, field, fixed, |out| {
                 for point in points {
                     // The zero lets increase() see a container that ends within one interval.
                     let zero = point.opens().then_some((point.start, 0));

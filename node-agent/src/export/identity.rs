@@ -69,6 +69,7 @@ impl NodeIdentity {
 }
 
 pub enum Subject<'a> {
+    Node,
     Container {
         pod: &'a Pod,
         run: &'a Run,
@@ -87,7 +88,7 @@ pub enum Subject<'a> {
 /// Encoded once, since it is most of every report.
 pub struct Identity {
     /// For people.
-    pub(super) label: String,
+    pub label: String,
     /// An encoded `ResourceMetrics` with only its Resource.
     pub(super) resource: Box<[u8]>,
     pub(super) point_attributes: Box<[u8]>,
@@ -99,6 +100,14 @@ impl Identity {
         let mut set = |key: &str, value: &str| drop(attributes.insert(key.into(), value.into()));
         let short = |id: &str| id.chars().take(12).collect::<String>();
         let label = match *subject {
+            Subject::Node => {
+                set("service.name", "podpmu-node");
+                set("service.instance.id", &node.name);
+                // Without an address that is no pod's, the Collector's k8sattributes processor
+                // would go by the connection's, and call this the agent's pod.
+                set("k8s.pod.ip", "0.0.0.0");
+                format!("node {}", node.name)
+            }
             Subject::Container { pod, run } => {
                 describe_pod(pod, &node.pod_labels, &mut set);
                 describe_run(run, &mut set);

@@ -3,13 +3,16 @@
 use opentelemetry_proto::tonic::metrics::v1 as otlp;
 use prost::Message;
 
+use super::Kind;
 use super::encode::encode_attributes;
 use crate::plan::Name;
 
 pub struct Metric {
     pub name: String,
+    /// Its column in a table.
     pub event: String,
     pub scale: f64,
+    pub gauge: bool,
     /// The set or the ratio whose coverage it shares.
     pub(super) group: String,
     /// An encoded `Metric` without data.
@@ -38,9 +41,30 @@ impl Metric {
             name,
             event: series.label(),
             scale,
+            gauge: false,
             group: group.into(),
             attributes: encode_attributes(attributes.into_iter().flatten()),
             group_attributes: encode_attributes([("group", group)]),
+        }
+    }
+
+    pub(super) fn of_kind(kind: &Kind, number: u32, word: &str) -> Self {
+        let number = number.to_string();
+        let attributes =
+            || kind.keys.into_iter().zip([number.as_str(), word]).filter(|it| !it.1.is_empty());
+        // A table adds a container's cache domains up.
+        let shown: Vec<_> =
+            attributes().filter(|it| it.0 != "cache_domain").map(|it| it.1).collect();
+        let shown = if shown.is_empty() { String::new() } else { format!("[{}]", shown.join(",")) };
+        Self {
+            name: kind.name.into(),
+            event: format!("{}{shown}", kind.name.trim_start_matches("podpmu.")),
+            scale: kind.scale,
+            gauge: kind.gauge,
+            group: "uncore".into(),
+            header: header(kind.name, kind.unit),
+            attributes: encode_attributes(attributes()),
+            group_attributes: encode_attributes([("group", "uncore")]),
         }
     }
 

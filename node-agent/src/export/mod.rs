@@ -3,6 +3,7 @@
 mod encode;
 mod health;
 mod identity;
+mod ledger;
 mod metric;
 pub mod otlp;
 mod table;
@@ -11,6 +12,7 @@ use std::io::{self, Write};
 
 pub use health::Health;
 pub use identity::{Identity, NodeIdentity, Subject};
+pub use ledger::{Kind, Ledger, Metrics, SeriesId};
 pub use metric::Metric;
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use podpmu_crds::Gap;
@@ -19,12 +21,16 @@ use prost::Message;
 use self::encode::Encoder;
 use self::table::Table;
 
+pub fn unix_nanos() -> u64 {
+    std::time::SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64)
+}
+
 /// One workload at the end of an interval.
 pub struct Report<'a> {
     /// Stands for the workload.
     pub key: u64,
     pub identity: &'a Identity,
-    /// In the order of their metrics' names.
+    /// Those of one metric are next to each other.
     pub points: &'a [Point<'a>],
     /// Whether some of the series end here, while others may go on.
     pub closing: bool,
@@ -44,9 +50,14 @@ pub struct Point<'a> {
 }
 
 impl Point<'_> {
+    /// Prometheus keeps milliseconds, and refuses a second value for the same one.
+    pub fn time_after(previous: Option<(u64, u64)>, start: u64, now: u64) -> u64 {
+        now.max(previous.map_or(start, |(time, _)| time) + 1_000_000)
+    }
+
     /// Whether the series begins here, and so needs its zero point.
     fn opens(&self) -> bool {
-        self.previous.is_none() && self.total.is_some()
+        self.previous.is_none() && self.total.is_some() && !self.metric.gauge
     }
 }
 

@@ -27,13 +27,25 @@ impl Table {
     }
 
     pub fn add(&mut self, report: &Report<'_>) {
-        let cells = report.points.iter().filter_map(|point| {
+        let mut cells: Vec<Cell> = Vec::new();
+        for point in report.points {
+            let (Some(total), metric) = (point.total, point.metric) else { continue };
             let (since, before) = point.previous.unwrap_or((point.start, 0));
-            let rate = (point.total? - before) as f64 * point.metric.scale * 1e9
-                / (point.time - since) as f64;
-            Some(Cell { event: point.metric.event.clone(), rate, coverage: point.coverage })
-        });
-        self.0.push(Row { label: printable(&report.identity.label, 200), cells: cells.collect() });
+            let (event, rate) = match metric.gauge {
+                true => (metric.event.clone(), total as f64),
+                false => (
+                    format!("{}/s", metric.event),
+                    (total - before) as f64 * 1e9 / (point.time - since) as f64,
+                ),
+            };
+            match cells.iter_mut().find(|it| it.event == event) {
+                Some(cell) => cell.rate += rate * metric.scale,
+                None => {
+                    cells.push(Cell { event, rate: rate * metric.scale, coverage: point.coverage })
+                }
+            }
+        }
+        self.0.push(Row { label: printable(&report.identity.label, 200), cells });
     }
 
     /// The busiest come first.
@@ -44,7 +56,7 @@ impl Table {
         }
         let cells = self.0.iter().flat_map(|row| &row.cells);
         let events: BTreeSet<_> =
-            cells.map(|cell| (cell.event != "cpu-clock", cell.event.clone())).collect();
+            cells.map(|cell| (cell.event != "cpu-clock/s", cell.event.clone())).collect();
         let events: Vec<_> = events.into_iter().map(|(_, event)| event).collect();
         let first_rate = |row: &Row| {
             events.first().and_then(|event| row.cell(event)).map_or(0.0, |cell| cell.rate)
@@ -56,7 +68,7 @@ impl Table {
         let mut table = comfy_table::Table::new();
         table.load_style(presets::NOTHING);
         table.set_header(
-            ["WORKLOAD".into()].into_iter().chain(events.iter().map(|event| format!("{event}/s"))),
+            ["WORKLOAD".into()].into_iter().chain(events.iter().map(|event| printable(event, 200))),
         );
         for row in &self.0 {
             let cells = events.iter().map(|event| row.cell(event).map_or("-".into(), Cell::text));
@@ -79,7 +91,7 @@ impl Row {
 impl Cell {
     fn text(&self) -> String {
         let number = match self.rate {
-            rate if self.event.ends_with("-clock") => format!("{rate:.3}"),
+            rate if self.event.ends_with("-clock/s") => format!("{rate:.3}"),
             rate @ 1e9.. => format!("{:.2}G", rate / 1e9),
             rate @ 1e6.. => format!("{:.2}M", rate / 1e6),
             rate if rate > 0.0 && rate < 1.0 => format!("{rate:.2}"),

@@ -36,7 +36,7 @@ impl Host {
     }
 
     /// The lists are of `file:content`.
-    fn with_pmu(self, name: &str, own: &str, formats: &[&str], events: &[&str]) -> Self {
+    pub fn with_pmu(self, name: &str, own: &str, formats: &[&str], events: &[&str]) -> Self {
         for (folder, lists) in [("", &[own][..]), ("format/", formats), ("events/", events)] {
             for (file, text) in lists
                 .iter()
@@ -47,6 +47,30 @@ impl Host {
             }
         }
         self
+    }
+
+    /// Each socket is a NUMA node and a cache domain.
+    pub fn with_sockets(self, sockets: u32, cpus_each: u32) -> Self {
+        self.write("sys/devices/system/cpu/online", &format!("0-{}", sockets * cpus_each - 1));
+        for cpu in 0..sockets * cpus_each {
+            for file in ["topology/physical_package_id", "cache/index3/id"] {
+                self.write(
+                    &format!("sys/devices/system/cpu/cpu{cpu}/{file}"),
+                    &(cpu / cpus_each).to_string(),
+                );
+            }
+        }
+        self
+    }
+
+    /// A capture in the folder that PODPMU_SAMPLES names.
+    pub fn unpacked(archive: &str) -> Self {
+        let (host, samples) =
+            (Self(TempDir::new().unwrap()), std::env::var("PODPMU_SAMPLES").unwrap());
+        let mut tar = std::process::Command::new("tar");
+        tar.args(["--strip-components=1", "-xf", &format!("{samples}/{archive}")]);
+        assert!(tar.current_dir(&host.0).status().unwrap().success());
+        host
     }
 
     fn x86(vendor: &str, family: u32, model: u32, stepping: u32) -> Self {
@@ -120,9 +144,13 @@ impl Host {
         )
     }
 
-    pub fn catalog(&self) -> Catalog {
+    pub fn roots(&self) -> Roots {
         let tables = std::env::var_os("PODPMU_EVENT_TABLES").unwrap_or("/nonexistent".into());
-        Catalog::read(&Roots { sys: self.0.path().join("sys"), tables: tables.into() })
+        Roots { sys: self.0.path().join("sys"), tables: tables.into() }
+    }
+
+    pub fn catalog(&self) -> Catalog {
+        Catalog::read(&self.roots())
     }
 
     pub fn plan(&self, rules: &[Rule], free: usize) -> Plan {

@@ -15,9 +15,11 @@ impl Grouping {
     /// Places the counters of one ratio. Each unit is one formula's, and is the last to be split.
     /// A counter that does not fit even by itself is left out.
     pub fn place(&mut self, mut units: Vec<Vec<Encoding>>, machine: &mut impl Machine) {
-        while let Some(pmu) = units.first().map(|unit| unit[0].pmu.clone()) {
-            let units: Vec<_> = units.extract_if(.., |unit| unit[0].pmu == pmu).collect();
-            if pmu.class != Class::Core {
+        // Intel's top-down metrics stay apart: BPF cannot read them, nor anything in their group.
+        let kind = |unit: &Vec<Encoding>| (unit[0].pmu.clone(), unit[0].takes_shared_counter());
+        while let Some(first) = units.first().map(kind) {
+            let units: Vec<_> = units.extract_if(.., |unit| kind(unit) == first).collect();
+            if first.0.class != Class::Core {
                 units.into_iter().flatten().for_each(|it| self.place_free(it));
             } else if !self.join(&units.concat(), machine) {
                 let mut chunk = Vec::new();

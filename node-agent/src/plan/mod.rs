@@ -11,6 +11,7 @@ mod rule;
 pub mod sets;
 #[cfg(test)]
 mod tests;
+mod wants;
 mod wishes;
 
 pub use planner::{Machine, Plan, plan};
@@ -18,6 +19,8 @@ use podpmu_crds::Gap;
 use podpmu_pmu::Problem;
 pub use recipe::{Name, Part, Recipe};
 pub use rule::Rule;
+pub use wants::Wants;
+pub use wishes::{only_for_the_cluster, unknown_set};
 
 pub fn gap(problem: &Problem, event: Option<String>) -> Gap {
     let reason = format!("{:?}", problem.reason);

@@ -101,7 +101,7 @@ pub fn plan(
             .grants
             .push(Grant { gaps: Vec::from_iter(rule.idle.map(Gap::from)), series: Vec::new() });
         if rule.idle.is_none() {
-            wishes::ratios(&rule.spec, catalog).into_iter().for_each(|it| planner.admit(index, it));
+            wishes::ratios(rule, catalog).into_iter().for_each(|it| planner.admit(index, it));
         }
     }
     planner.finish(previous)

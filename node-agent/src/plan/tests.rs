@@ -107,14 +107,14 @@ fn past_the_cap_later_policies_are_refused_but_share_what_is_counted() {
 #[test]
 fn each_kind_of_core_has_its_own_groups_and_slots_lead() {
     let plan = Host::intel(0xba).plan(&[events(&["{cycles,topdown-retiring}", "slots"])], 6);
-    assert_eq!(groups(&plan), [vec![7 << 32, 0xc2], vec![0x400, 4 << 32, 0x8000]]);
+    assert_eq!(groups(&plan), [vec![7 << 32, 0xc2], vec![4 << 32], vec![0x400, 0x8000]]);
     assert_eq!(granted(&plan, 0), ["cycles", "topdown-retiring", "cpu_core/slots/"]);
     assert_eq!(plan.series[0].recipe.parts.len(), 2);
 }
 
 #[test]
 fn what_reaches_beyond_a_tenant_or_is_raw_is_refused() {
-    let config = json!({"sets": ["kernel"], "events": ["irq:*", "topdown-total-slots", "r20d1", "power/energy-pkg/"]});
+    let config = json!({"sets": ["kernel"], "events": ["irq:*", "irq:irq_handler_entry", "topdown-total-slots", "r20d1", "power/energy-pkg/"]});
     let plan = Host::intel(0x55).plan(&[tenant("a", config.clone()), rule(config)], 4);
     assert!(
         granted(&plan, 0).is_empty()
@@ -141,6 +141,9 @@ fn a_custom_event_is_its_cpus_own_and_its_name_is_its_namespaces() {
         (groups(&plan), gaps(&plan, 2)),
         (vec![vec![0x20d1], vec![1]], vec!["InvalidEvent l3".into()])
     );
+    let on_hybrid = |event| json!({"custom": [{"name": "x", "event": event, "cpuModels": ["GenuineIntel-6-BA"]}]});
+    let plan = Host::intel(0xba).plan(&["r2c2", "cpu_core/r2c2/"].map(|it| rule(on_hybrid(it))), 4);
+    assert_eq!((gaps(&plan, 0), groups(&plan)), (vec!["InvalidEvent x".into()], vec![vec![0x2c2]]));
     assert_eq!(gaps(&Host::zen(2).plan(&rules, 4), 0), ["UnsupportedCpu l3"]);
 }
 

@@ -1,11 +1,11 @@
 //! What one policy asks for on this machine, and which of that it may have.
 
-use podpmu_crds::{AgentConfigSpec, CustomEvent};
+use podpmu_crds::CustomEvent;
 use podpmu_pmu::counters::MAX_EVENTS;
-use podpmu_pmu::events::{Catalog, Class, Event, Origin, Spec, parse};
+use podpmu_pmu::events::{Catalog, Class, Encoding, Event, Origin, Spec, parse};
 use podpmu_pmu::{Problem, Reason};
 
-use super::{Name, Recipe, sets};
+use super::{Name, Recipe, Rule, Wants, sets};
 
 pub struct Wish {
     /// What a status calls it.
@@ -32,9 +32,21 @@ impl Ratio {
     }
 }
 
-pub fn ratios(spec: &AgentConfigSpec, catalog: &Catalog) -> Vec<Ratio> {
+pub fn ratios(rule: &Rule, catalog: &Catalog) -> Vec<Ratio> {
+    let (spec, wants) = (&rule.spec, Wants::of(rule, 0));
     let asker = Asker { catalog, is_tenant: spec.policy.namespace.is_some() };
     let mut ratios: Vec<_> = spec.sets.iter().flat_map(|name| asker.set(name)).collect();
+    // What other sources are made from.
+    for member in sets::SETS.iter().flat_map(sets::Set::members) {
+        let purpose = match member.name {
+            "cpu-clock" if wants.numa => "set numa",
+            "llc-misses" if wants.estimate => "to share out uncore memory",
+            _ => continue,
+        };
+        let wish =
+            Wish { shown: format!("{} ({purpose})", member.name), recipe: member.recipe(catalog) };
+        ratios.push(Ratio { is_set: true, ..Ratio::of(vec![wish]) });
+    }
     ratios.extend(asker.custom(&spec.custom));
     // One entry can stand for many events, and resolving each takes time.
     let mut allowance = MAX_EVENTS;
@@ -52,7 +64,13 @@ struct Asker<'a> {
     is_tenant: bool,
 }
 
-fn only_for_the_cluster(why: &str) -> Problem {
+pub fn unknown_set() -> Problem {
+    Problem::new(Reason::UnknownEvent, "this agent does not know the set", "Upgrade the agent.")
+}
+
+const TRACEPOINTS: &str = "a tracepoint slows every pod on the node";
+
+pub fn only_for_the_cluster(why: &str) -> Problem {
     Problem::new(Reason::NotAllowed, why, "Ask for it in a ClusterProfilingPolicy.")
 }
 
@@ -63,11 +81,7 @@ impl Asker<'_> {
                 Err(only_for_the_cluster("this set slows every pod on the node"))
             }
             Some(set) => Ok(set),
-            None => Err(Problem::new(
-                Reason::UnknownEvent,
-                "this agent does not know the set",
-                "Upgrade the agent.",
-            )),
+            None => Err(unknown_set()),
         };
         let wish = |member: &sets::Member| Wish {
             shown: format!("{} (set {name})", member.name),
@@ -91,7 +105,7 @@ impl Asker<'_> {
                 let message = format!("the policy lists more than {MAX_EVENTS} events");
                 Problem::new(Reason::LimitReached, message, "Remove some, or narrow its wildcards.")
             };
-            let events = if *allowance == 0 { Err(too_many()) } else { self.catalog.resolve(spec) };
+            let events = if *allowance == 0 { Err(too_many()) } else { self.resolve(spec) };
             let count = events.as_ref().map_or(1, Vec::len);
             let events =
                 events.and_then(|it| if count > *allowance { Err(too_many()) } else { Ok(it) });
@@ -105,6 +119,14 @@ impl Asker<'_> {
             }
         }
         Ratio::of(wishes)
+    }
+
+    /// A wildcard means reading thousands of files, so a tenant's is refused first.
+    fn resolve(&self, spec: &Spec) -> Result<Vec<Event>, Problem> {
+        if self.is_tenant && spec.to_string().contains(['*', '?']) {
+            return Err(only_for_the_cluster(TRACEPOINTS));
+        }
+        self.catalog.resolve(spec)
     }
 
     fn named(&self, event: Event) -> Result<Recipe, Problem> {
@@ -132,7 +154,7 @@ impl Asker<'_> {
                     "Remove it from the policy.",
                 ));
             } else if self.is_tenant && class == Class::Tracepoint {
-                return Err(only_for_the_cluster("a tracepoint slows every pod on the node"));
+                return Err(only_for_the_cluster(TRACEPOINTS));
             } else if self.is_tenant && encoding.counts_sibling() {
                 return Err(only_for_the_cluster(
                     "it also counts the pod on the core's other thread",
@@ -170,10 +192,18 @@ impl Asker<'_> {
             Problem::new(Reason::InvalidEvent, "it is not one event", "Give each its own entry.")
         };
         let [spec] = <[_; 1]>::try_from(parse(&entry.event)?.concat()).map_err(|_| not_one())?;
-        let [mut event] =
-            <[_; 1]>::try_from(self.catalog.resolve(&spec)?).map_err(|_| not_one())?;
+        let [mut event] = <[_; 1]>::try_from(self.resolve(&spec)?).map_err(|_| not_one())?;
         event.encodings.retain(|it| entry.cpu_models.iter().any(|model| it.pmu.model.is(model)));
         self.check(&event)?;
+        let is_ambiguous = |[a, b]: &[Encoding; 2]| a.needs_counter() && a.pmu.model == b.pmu.model;
+        if event.origin == Origin::Raw && event.encodings.array_windows().any(is_ambiguous) {
+            let message = "a raw encoding means something else on each of this CPU's kinds of core";
+            return Err(Problem::new(
+                Reason::InvalidEvent,
+                message,
+                "Name one, as in cpu_core/r20d1/.",
+            ));
+        }
         let recipe = Recipe::from(event);
         let (event, definition) = (entry.name.clone(), spec.to_string());
         Ok(Recipe {

@@ -32,7 +32,7 @@ struct Node {
     leaf: bool,
 }
 
-pub(crate) struct Tree {
+pub struct Tree {
     mount: PathBuf,
     root: CgroupId,
     nodes: HashMap<CgroupId, Node>,
@@ -42,7 +42,7 @@ pub(crate) struct Tree {
 
 impl Tree {
     /// A tree with only its root, which is never reported as a change.
-    pub fn new(hierarchy: &Hierarchy, is_leaf: IsLeaf) -> Result<Self, Problem> {
+    pub(crate) fn new(hierarchy: &Hierarchy, is_leaf: IsLeaf) -> Result<Self, Problem> {
         let root = hierarchy
             .root
             .metadata()
@@ -55,7 +55,7 @@ impl Tree {
         Ok(Self { mount: hierarchy.mount.clone(), root, nodes, is_leaf, changes: Vec::new() })
     }
 
-    pub fn root(&self) -> CgroupId {
+    pub(crate) fn root(&self) -> CgroupId {
         self.root
     }
 
@@ -63,17 +63,26 @@ impl Tree {
         self.nodes.contains_key(&id)
     }
 
+    pub fn parent(&self, id: CgroupId) -> Option<CgroupId> {
+        self.nodes.get(&id)?.parent
+    }
+
+    /// Whether cgroups that are known by themselves lie below it.
+    pub fn has_children(&self, id: CgroupId) -> bool {
+        self.nodes.get(&id).is_some_and(|node| !node.children.is_empty())
+    }
+
     /// Every cgroup, and whether it is a leaf.
-    pub fn iter(&self) -> impl Iterator<Item = (CgroupId, bool)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (CgroupId, bool)> {
         self.nodes.iter().map(|(&id, node)| (id, node.leaf))
     }
 
-    pub fn folder(&self, id: CgroupId) -> Option<PathBuf> {
+    pub(crate) fn folder(&self, id: CgroupId) -> Option<PathBuf> {
         Some(self.mount.join(self.nodes.get(&id)?.path.strip_prefix("/").ok()?))
     }
 
     /// The folder of the same path in another v1 hierarchy.
-    pub fn twin(&self, id: CgroupId, hierarchy: &str) -> Option<PathBuf> {
+    pub(crate) fn twin(&self, id: CgroupId, hierarchy: &str) -> Option<PathBuf> {
         Some(
             self.mount
                 .with_file_name(hierarchy)
@@ -82,16 +91,16 @@ impl Tree {
     }
 
     /// `id`, then its ancestors.
-    pub fn lineage(&self, id: CgroupId) -> impl Iterator<Item = CgroupId> {
+    pub(crate) fn lineage(&self, id: CgroupId) -> impl Iterator<Item = CgroupId> {
         std::iter::successors(Some(id), |id| self.nodes.get(id)?.parent)
     }
 
-    pub fn take_changes(&mut self) -> Vec<Change> {
+    pub(crate) fn take_changes(&mut self) -> Vec<Change> {
         std::mem::take(&mut self.changes)
     }
 
     /// Adds a cgroup, unless it is known or lies inside a leaf. Says whether it did.
-    pub fn insert(
+    pub(crate) fn insert(
         &mut self,
         id: CgroupId,
         parent: CgroupId,
@@ -109,7 +118,7 @@ impl Tree {
         true
     }
 
-    pub fn remove(&mut self, id: CgroupId) {
+    pub(crate) fn remove(&mut self, id: CgroupId) {
         let mut doomed = vec![id];
         while let Some(id) = doomed.pop() {
             let Some(node) = self.nodes.remove(&id) else { continue };
@@ -123,7 +132,12 @@ impl Tree {
 
     /// Reads the folder of `start` again, and those of its descendants: all if `deep`, or else
     /// the new ones. `entering` runs before each is listed, so that a watch can miss nothing.
-    pub fn scan(&mut self, start: CgroupId, deep: bool, mut entering: impl FnMut(CgroupId, &Path)) {
+    pub(crate) fn scan(
+        &mut self,
+        start: CgroupId,
+        deep: bool,
+        mut entering: impl FnMut(CgroupId, &Path),
+    ) {
         let mut pending = vec![start];
         while let Some(id) = pending.pop() {
             let (Some(node), Some(folder)) = (self.nodes.get(&id), self.folder(id)) else {

@@ -8,6 +8,7 @@ mod bpf;
 mod per_cgroup;
 mod perf;
 mod scale;
+mod socket_wide;
 mod spacer;
 pub mod trial;
 
@@ -17,6 +18,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 pub use scale::Delta;
+pub use socket_wide::SocketCounter;
 
 use self::bpf::Bpf;
 use self::per_cgroup::PerCgroup;
@@ -218,30 +220,15 @@ impl Counters {
         }
     }
 
-    /// The scheduler's own account of a cgroup's CPU time, on all CPUs. It interrupts none.
-    pub fn scheduled_nanos(&self, id: CgroupId) -> Option<u64> {
-        let in_v2 = || {
-            let stat = crate::read_trimmed(self.tree.folder(id)?.join("cpu.stat"))?;
-            stat.lines()
-                .find_map(|it| it.strip_prefix("usage_usec "))?
-                .parse::<u64>()
-                .ok()?
-                .checked_mul(1000)
-        };
-        let in_v1 = || {
-            crate::read_trimmed(self.tree.twin(id, "cpuacct")?.join("cpuacct.usage"))?.parse().ok()
-        };
-        in_v2().or_else(in_v1)
+    pub fn cgroups(&self) -> &Tree {
+        &self.tree
     }
 
-    /// The names of the processes directly in a cgroup, as far as this PID namespace sees them.
-    pub fn process_names(&self, id: CgroupId) -> impl Iterator<Item = String> {
-        let pids = self
-            .tree
-            .folder(id)
-            .and_then(|folder| crate::read_trimmed(folder.join("cgroup.procs")));
-        let pids: Vec<String> = pids.unwrap_or_default().lines().map(str::to_owned).collect();
-        pids.into_iter()
-            .map(|pid| crate::read_trimmed(format!("/proc/{pid}/comm")).unwrap_or_default())
+    /// The cgroups that a task has been moved into, as far as the bpf back end has seen.
+    pub fn take_entered(&mut self) -> Vec<CgroupId> {
+        match &mut self.watch {
+            Watch::Bpf(bpf) => std::mem::take(&mut bpf.entered),
+            Watch::Inotify { .. } => Vec::new(),
+        }
     }
 }

@@ -216,14 +216,8 @@ impl OnCpu {
         for ((reading, scaler), &event) in
             self.group.read().into_iter().zip(&mut self.scalers).zip(events)
         {
-            each(
-                event,
-                scaler.advance(if self.multiplexed {
-                    reading
-                } else {
-                    Reading { missed: 0, ..reading }
-                }),
-            );
+            let reading = if self.multiplexed { reading } else { Reading { missed: 0, ..reading } };
+            each(event, Delta { zone: self.cpu.zone, ..scaler.advance(reading) });
         }
     }
 }

@@ -28,8 +28,10 @@ pub struct Delta {
     pub count: u64,
     pub enabled: u64,
     pub running: u64,
-    /// The counter gave more than any core can do. That is dropped, as time without a counter.
+    /// The counter gave more than any core can do. That interval is dropped.
     pub impossible: bool,
+    /// The zone of the CPUs that it is from.
+    pub zone: usize,
 }
 
 /// The most that a counter is believed: events per nanosecond, and a margin for a short interval.
@@ -45,6 +47,10 @@ pub(crate) struct Scaler {
 
 impl Scaler {
     pub fn advance(&mut self, now: Reading) -> Delta {
+        self.advance_at_most(now, MAX_RATE)
+    }
+
+    pub fn advance_at_most(&mut self, now: Reading, rate: u64) -> Delta {
         let Reading { count, enabled, missed } = now.since(self.seen);
         let running = enabled.saturating_sub(missed);
         if running == 0 && (missed > 0 || self.owed > 0) {
@@ -52,9 +58,8 @@ impl Scaler {
             self.seen = Reading { count: self.seen.count, ..now };
             return Delta { enabled, ..Delta::default() };
         }
-        if running > 0 && count > running.saturating_mul(MAX_RATE).saturating_add(MARGIN) {
-            self.owed += enabled;
-            self.seen = now;
+        if running > 0 && count > running.saturating_mul(rate).saturating_add(MARGIN) {
+            self.skip_to(now);
             return Delta { enabled, impossible: true, ..Delta::default() };
         }
         let span = u128::from(enabled) + u128::from(std::mem::take(&mut self.owed));
@@ -64,7 +69,7 @@ impl Scaler {
         } else {
             (u128::from(count) * span / u128::from(running)).try_into().unwrap_or(u64::MAX)
         };
-        Delta { count, enabled, running, impossible: false }
+        Delta { count, enabled, running, ..Delta::default() }
     }
 
     /// The totals start again from zero, having reached `last`. What was unread stays due.
@@ -87,7 +92,7 @@ mod tests {
     }
 
     fn delta(count: u64, enabled: u64, running: u64) -> Delta {
-        Delta { count, enabled, running, impossible: false }
+        Delta { count, enabled, running, ..Delta::default() }
     }
 
     #[test]
@@ -97,7 +102,7 @@ mod tests {
             scaler.advance(reading(1 << 47, 10, 10)),
             Delta { impossible: true, ..delta(0, 10, 0) }
         );
-        assert_eq!(scaler.advance(reading((1 << 47) + 30, 20, 20)), delta(60, 10, 10));
+        assert_eq!(scaler.advance(reading((1 << 47) + 30, 20, 20)), delta(30, 10, 10));
     }
 
     #[test]

@@ -42,7 +42,7 @@ pub fn fits(encodings: &[Encoding], cpus: &[Cpu]) -> bool {
 
 /// How many ordinary counters are not pinned.
 pub fn free_counters(pmu: &Rc<Pmu>, cpus: &[Cpu]) -> Result<usize, Problem> {
-    let any = Encoding::spare(pmu);
+    let any = Encoding::raw(pmu, 0);
     opens(&any, cpus)?;
     Ok((1..=MAX_EVENTS).take_while(|&count| fits(&vec![any.clone(); count], cpus)).count())
 }

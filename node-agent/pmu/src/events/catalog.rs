@@ -48,6 +48,11 @@ impl Catalog {
         self.of_class(Class::Core)
     }
 
+    /// The PMUs that go by this name, as `uncore_imc_0` and `uncore_imc_1` do by `imc`.
+    pub fn instances(&self, name: &str) -> impl Iterator<Item = &Rc<Pmu>> {
+        self.pmus.iter().filter(move |pmu| pmu.answers_to(name))
+    }
+
     fn of_class(&self, class: Class) -> impl Iterator<Item = &Rc<Pmu>> {
         self.pmus.iter().filter(move |pmu| pmu.class == class)
     }
@@ -119,7 +124,7 @@ impl Catalog {
             .filter(|it| !IGNORED_TERMS.contains(&&*key(it)))
             .collect();
         let written = format!("{head}/{}/", terms.join(","));
-        let mut pmus: Vec<_> = self.pmus.iter().filter(|pmu| pmu.answers_to(head)).collect();
+        let mut pmus: Vec<_> = self.instances(head).collect();
         if pmus.is_empty() && head == "cpu" {
             pmus = self.cores().collect();
         }
@@ -221,8 +226,12 @@ impl Catalog {
         if pmu.name.starts_with("cpu_") {
             config |= u64::from(pmu.pmu_type) << 32;
         }
-        // Older Arm kernels take an event for branches that Neoverse does not have.
-        let better = pmu.alias("br_retired").filter(|_| name == "branches");
+        // Arm's kernels take speculative misses, and older ones branches that Neoverse lacks.
+        let better = match name.as_str() {
+            "branches" => pmu.alias("br_retired"),
+            "branch-misses" => pmu.alias("br_mis_pred_retired"),
+            _ => None,
+        };
         let encoding = match better.and_then(|alias| pmu.encode(alias.terms.split(',')).ok()) {
             Some(config) => Encoding { config, ..Encoding::raw(pmu, 0) },
             None => Encoding { attr_type, ..Encoding::raw(pmu, config) },

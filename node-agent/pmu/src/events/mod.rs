@@ -15,6 +15,8 @@ use perf_event_open_sys::bindings as sys;
 pub use syntax::{Spec, parse};
 pub use sysfs::{Class, Pmu};
 
+use crate::cpu_model::CpuModel;
+
 /// An event, ready to open.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -84,9 +86,12 @@ impl Encoding {
         Self { pmu: Rc::clone(pmu), attr_type, config, mode: Mode::All }
     }
 
-    /// Stands for another tool's event. Event 0 takes an ordinary counter on every CPU.
+    /// Stands for another tool's event. Event 0 takes an ordinary counter on every CPU. Many of
+    /// Intel's events fit only the first four, and retired loads are among those.
     pub fn spare(pmu: &Rc<Pmu>) -> Self {
-        Self::raw(pmu, 0)
+        let is_intel =
+            matches!(&pmu.model, CpuModel::X86 { vendor, .. } if vendor == "GenuineIntel");
+        Self::raw(pmu, if is_intel { 0x81d0 } else { 0 })
     }
 
     /// Intel's top-down events have a counter of their own.

@@ -106,7 +106,10 @@ impl Pmu {
     /// Whether it goes by this name, or is an instance of it as `uncore_imc_0` is of `imc`.
     pub(super) fn answers_to(&self, name: &str) -> bool {
         let own = self.name.to_ascii_lowercase();
-        let stem = own.rsplit_once('_').filter(|(_, number)| number.parse::<u32>().is_ok());
+        let stem = own.rsplit_once('_').filter(|(_, number)| {
+            u64::from_str_radix(number, 16).is_ok()
+                && number.starts_with(|it: char| it.is_ascii_digit())
+        });
         [own.as_str(), stem.map_or("", |it| it.0)]
             .iter()
             .any(|it| *it == name || it.strip_prefix("uncore_") == Some(name))

@@ -80,6 +80,8 @@ fn intel(model: u32, is_e_core: bool) -> Design {
 pub enum Input {
     /// An event that the kernel lists in sysfs, and only where the core has it.
     Listed(&'static str),
+    /// The same, without what the core's other thread does.
+    ListedForThread(&'static str),
     /// The vendor's names for all that the terms select, which the tests look up, and the terms.
     Coded(#[cfg_attr(not(test), expect(dead_code))] &'static [&'static str], &'static str),
 }
@@ -88,6 +90,9 @@ impl Input {
     pub fn encode(self, catalog: &Catalog, pmu: &Rc<Pmu>) -> Option<Encoding> {
         let event = match self {
             Self::Listed(name) => pmu.alias(name).map(|_| catalog.on_pmu(pmu, Some(name), &[]))?,
+            Self::ListedForThread(name) => {
+                pmu.alias(name).map(|_| catalog.on_pmu(pmu, Some(name), &["any=0"]))?
+            }
             Self::Coded(_, terms) => catalog.on_pmu(pmu, None, &Vec::from_iter(terms.split(','))),
         };
         event.ok()??.encodings.pop()

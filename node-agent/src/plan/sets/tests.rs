@@ -39,7 +39,10 @@ fn each_cpu_lacks_only_what_it_cannot_count() {
         let (catalog, mut refused) = (host.catalog(), Vec::new());
         for member in hardware_members() {
             match member.recipe(&catalog) {
-                Ok(recipe) => assert!(recipe.name.event == member.name && recipe.name.portable),
+                Ok(recipe) => assert!(
+                    recipe.name.event == member.name
+                        && !recipe.inputs().any(Encoding::counts_sibling)
+                ),
                 Err(problem) => {
                     refused.push(if problem == unsupported() { member.name } else { "?" })
                 }
@@ -58,7 +61,7 @@ fn topdown(host: &Host, counts: &[(u64, u64)]) -> Vec<u64> {
     recipes.map(|it| it.parts[0].value(it.parts[0].inputs.iter().map(count))).collect()
 }
 
-/// The expected values are perf's formulas for these CPUs, worked out by hand.
+/// The expected values follow from perf's formulas for these CPUs.
 #[test]
 fn the_slots_are_shared_out_as_the_vendors_say() {
     let skylake = [
@@ -68,7 +71,7 @@ fn the_slots_are_shared_out_as_the_vendors_say() {
         (0x2c2, 1200),
         (0x10e, 1400),
         (0x19c, 600),
-        (0x120_030d, 50),
+        (0x100_030d, 25),
     ];
     assert_eq!(topdown(&Host::intel(0x55), &skylake), [3000, 1200, 300, 600, 900]);
 

@@ -45,13 +45,9 @@ fn intel_direct(has_slots: bool) -> Level {
 }
 
 fn skylake(smt: bool) -> Level {
-    let [retired, issued, bubbles, recovery] = [
-        "topdown-slots-retired",
-        "topdown-slots-issued",
-        "topdown-fetch-bubbles",
-        "topdown-recovery-bubbles",
-    ]
-    .map(Listed);
+    let [retired, issued, bubbles] =
+        ["topdown-slots-retired", "topdown-slots-issued", "topdown-fetch-bubbles"].map(Listed);
+    let recovery = Input::ListedForThread("topdown-recovery-bubbles");
     let clocks = [
         Coded(&["cpu_clk_unhalted.thread_p"], "event=0x3c"),
         Coded(&["cpu_clk_unhalted.one_thread_active"], "event=0x3c,umask=0x02"),
@@ -63,16 +59,13 @@ fn skylake(smt: bool) -> Level {
         [cycles, alone, reference] => 2.0 * cycles * (1.0 + share(*alone, *reference)),
         _ => 4.0 * n[0],
     };
-    let width = if smt { 2.0 } else { 4.0 };
     Level {
         slots: Part::formula(clocks, slots),
         retiring: Part::sum([retired]),
-        bad_speculation: Part::formula([issued, retired, recovery], move |n| {
-            n[0] - n[1] + width * n[2]
-        }),
+        bad_speculation: Part::formula([issued, retired, recovery], |n| n[0] - n[1] + 4.0 * n[2]),
         frontend: Part::sum([bubbles]),
         backend: Part::formula([&[bubbles, issued, recovery], clocks].concat(), move |n| {
-            slots(&n[3..]) - n[0] - n[1] - width * n[2]
+            slots(&n[3..]) - n[0] - n[1] - 4.0 * n[2]
         }),
     }
 }

@@ -128,16 +128,16 @@ impl Meter {
         }
     }
 
-    /// Sets `sums` to the slot's rows added up over the CPUs. Those of another kind than an
+    /// Sets `sums` to the slot's rows added up over a zone's CPUs. Those of another kind than an
     /// event's have zeros in its columns, so each kind is scaled by itself.
-    pub fn sum_rows(&self, slot: u32, sums: &mut Vec<u64>) {
+    pub fn sum_rows(&self, slot: u32, zone: usize, sums: &mut Vec<u64>) {
         // SAFETY: the mapping is page-aligned, this long, and lives as long as `self`. The kernel
         // writes to it meanwhile, so it is read as atomics; relaxed loads may use read-only memory.
         let words: &[AtomicU64] =
             unsafe { std::slice::from_raw_parts(self.rows.as_ptr().cast(), self.rows.len() / 8) };
         sums.clear();
         sums.resize(self.layout.width, 0);
-        for cpu in &self.cpus {
+        for cpu in self.cpus.iter().filter(|cpu| cpu.zone == zone) {
             let row = &words[(cpu.id * self.slots + slot) as usize * self.layout.width..];
             for (sum, word) in sums.iter_mut().zip(row) {
                 *sum = sum.wrapping_add(word.load(Ordering::Relaxed));

@@ -36,6 +36,7 @@ pub(super) struct Bpf {
     spares: u32,
     tally: Tally,
     refused: HashMap<CgroupId, Problem>,
+    pub entered: Vec<CgroupId>,
 }
 
 impl Bpf {
@@ -51,6 +52,7 @@ impl Bpf {
             spares: 0,
             tally: Tally::default(),
             refused: HashMap::default(),
+            entered: Vec::new(),
         };
         bpf.slots.grow_to(2 * SPARE_SLOTS);
         bpf.offer_spares();
@@ -99,7 +101,10 @@ impl Bpf {
                     changed = true;
                 }
                 Notice::Removed(id) => tree.remove(id),
-                Notice::Moved { cpu } => drop(moved_on.insert(cpu)),
+                Notice::Moved { cpu, into } => {
+                    moved_on.insert(cpu);
+                    self.entered.push(into);
+                }
             }
         }
         if moved_on.contains(&None) {

@@ -2,7 +2,6 @@
 
 use foldhash::HashMap;
 
-use super::layout::Column;
 use super::meter::{Command, Meter};
 use crate::counters::scale::Scaler;
 use crate::counters::{Delta, EventId};
@@ -10,8 +9,8 @@ use crate::counters::{Delta, EventId};
 #[derive(Default)]
 pub struct Tally {
     meter: Option<Meter>,
-    /// By column, then by slot.
-    scalers: Vec<Vec<Scaler>>,
+    /// By zone, then by column, then by slot.
+    scalers: Vec<Vec<Vec<Scaler>>>,
     sums: Vec<u64>,
 }
 
@@ -35,35 +34,47 @@ impl Tally {
         stopping.into_iter().for_each(stop);
 
         let mut carried = old.map(|old| self.carry_from(&old)).unwrap_or_default();
-        let scalers_of = |column: &Column| {
-            let mut scalers = carried.remove(&column.event).unwrap_or_default();
+        // A zone that has gone may have unread counts.
+        let zones =
+            new.cpus.iter().map(|cpu| cpu.zone + 1).max().unwrap_or(1).max(self.scalers.len());
+        let mut scalers_of = |zone, event| {
+            let mut scalers = carried.remove(&(zone, event)).unwrap_or_default();
             scalers.resize(new.slots as usize, Scaler::default());
             scalers
         };
-        self.scalers = new.layout.columns.iter().map(scalers_of).collect();
+        self.scalers = (0..zones)
+            .map(|zone| new.layout.columns.iter().map(|it| scalers_of(zone, it.event)).collect())
+            .collect();
         self.meter = Some(new);
         Ok(())
     }
 
-    fn carry_from(&mut self, old: &Meter) -> HashMap<EventId, Vec<Scaler>> {
-        for slot in 0..old.slots {
-            old.sum_rows(slot, &mut self.sums);
-            for (column, scalers) in old.layout.columns.iter().zip(&mut self.scalers) {
-                scalers[slot as usize].restart_after(column.reading(&self.sums));
+    fn carry_from(&mut self, old: &Meter) -> HashMap<(usize, EventId), Vec<Scaler>> {
+        let mut carried = HashMap::default();
+        for (zone, by_column) in self.scalers.iter_mut().enumerate() {
+            for slot in 0..old.slots {
+                old.sum_rows(slot, zone, &mut self.sums);
+                for (column, scalers) in old.layout.columns.iter().zip(by_column.iter_mut()) {
+                    scalers[slot as usize].restart_after(column.reading(&self.sums));
+                }
             }
+            let keys = old.layout.columns.iter().map(|column| (zone, column.event));
+            carried.extend(keys.zip(by_column.drain(..)));
         }
-        old.layout.columns.iter().map(|column| column.event).zip(self.scalers.drain(..)).collect()
+        carried
     }
 
     /// Gives each event's difference in a slot. After its `last` read the slot owes nothing.
     pub fn read(&mut self, slot: u32, last: bool, mut each: impl FnMut(EventId, Delta)) {
         let Some(meter) = &self.meter else { return };
-        meter.sum_rows(slot, &mut self.sums);
-        for (column, scalers) in meter.layout.columns.iter().zip(&mut self.scalers) {
-            let (scaler, reading) = (&mut scalers[slot as usize], column.reading(&self.sums));
-            each(column.event, scaler.advance(reading));
-            if last {
-                scaler.skip_to(reading);
+        for (zone, by_column) in self.scalers.iter_mut().enumerate() {
+            meter.sum_rows(slot, zone, &mut self.sums);
+            for (column, scalers) in meter.layout.columns.iter().zip(by_column) {
+                let (scaler, reading) = (&mut scalers[slot as usize], column.reading(&self.sums));
+                each(column.event, Delta { zone, ..scaler.advance(reading) });
+                if last {
+                    scaler.skip_to(reading);
+                }
             }
         }
     }

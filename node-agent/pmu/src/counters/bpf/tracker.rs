@@ -42,6 +42,7 @@ pub enum Notice {
     /// A task was moved. It may be running on this CPU, or on any.
     Moved {
         cpu: Option<u32>,
+        into: CgroupId,
     },
 }
 
@@ -62,7 +63,7 @@ impl Notice {
                 }
             }
             1 => Self::Removed(id),
-            _ => Self::Moved { cpu: (number != u32::MAX).then_some(number) },
+            _ => Self::Moved { cpu: (number != u32::MAX).then_some(number), into: id },
         })
     }
 }

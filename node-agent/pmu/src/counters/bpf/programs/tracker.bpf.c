@@ -99,11 +99,12 @@ int on_rmdir(__u64 *args) {
 SEC("tp_btf/cgroup_attach_task")
 int on_move(__u64 *args) {
     struct task_struct *task = (void *)args[2];
-    if (!in_our_hierarchy((void *)args[0]))
+    struct cgroup *into = (void *)args[0];
+    if (!in_our_hierarchy(into))
         return 0;
     if (args[3] && task->signal->nr_threads > 1)
-        send_short(MOVED, ANY_CPU, 0);
+        send_short(MOVED, ANY_CPU, into->kn->id);
     else if (args[2] != bpf_get_current_task())
-        send_short(MOVED, task->wake_cpu, 0);
+        send_short(MOVED, task->wake_cpu, into->kn->id);
     return 0;
 }

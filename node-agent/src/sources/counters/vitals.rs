@@ -9,6 +9,9 @@ const STARVED_AFTER: u64 = 500_000_000;
 /// Nanoseconds of running after which counting nothing is worth a word.
 const SILENT_AFTER: u64 = 10_000_000;
 
+/// Reads for which a counter is not believed after an impossible count.
+const PROBATION: u8 = 10;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trouble {
     Starved,
@@ -19,7 +22,8 @@ pub enum Trouble {
 #[derive(Default)]
 struct Vital {
     has_counted: bool,
-    was_impossible: bool,
+    /// How many more reads it must get right, after an impossible count.
+    probation: u8,
     ran: u64,
     waited: u64,
     ran_in_this_read: bool,
@@ -37,7 +41,9 @@ impl Vitals {
     pub fn observe(&mut self, id: EventId, delta: Delta) {
         let Some(vital) = self.0.get_mut(&id) else { return };
         vital.has_counted |= delta.count > 0;
-        vital.was_impossible |= delta.impossible;
+        if delta.impossible {
+            vital.probation = PROBATION + 1;
+        }
         vital.ran = vital.ran.saturating_add(delta.running);
         vital.waited = vital.waited.saturating_add(delta.enabled);
         vital.ran_in_this_read |= delta.running > 0 || delta.impossible;
@@ -49,10 +55,11 @@ impl Vitals {
         for vital in self.0.values_mut() {
             if std::mem::take(&mut vital.ran_in_this_read) {
                 vital.waited = 0;
+                vital.probation = vital.probation.saturating_sub(1);
             }
             let trouble = [
                 (vital.waited > STARVED_AFTER, Trouble::Starved),
-                (vital.was_impossible, Trouble::Impossible),
+                (vital.probation > 0, Trouble::Impossible),
                 (!vital.has_counted && vital.ran > SILENT_AFTER, Trouble::Silent),
             ];
             let trouble = trouble.into_iter().find(|it| it.0).map(|it| it.1);
@@ -62,8 +69,8 @@ impl Vitals {
     }
 
     /// What is not a hardware counter is taken at its word.
-    pub fn has_counted(&self, id: EventId) -> bool {
-        self.0.get(&id).is_none_or(|it| it.has_counted)
+    pub fn is_believed(&self, id: EventId) -> bool {
+        self.0.get(&id).is_none_or(|it| it.has_counted && it.probation == 0)
     }
 
     pub fn trouble(&self, id: EventId) -> Option<Trouble> {
@@ -87,7 +94,7 @@ impl From<Trouble> for Problem {
             ),
             Trouble::Impossible => Self::new(
                 Reason::UnusablePmu,
-                "it has given an impossible count, which was dropped",
+                "it has given an impossible count, and is not exported for now",
                 on_a_vm,
             ),
             Trouble::Silent => Self::new(
@@ -110,14 +117,22 @@ mod tests {
         let mut read = |deltas: &[(u64, u64)]| {
             for &(count, running) in deltas {
                 vitals
-                    .observe(1, Delta { count, enabled: 400_000_000, running, impossible: false });
+                    .observe(1, Delta { count, enabled: 400_000_000, running, ..Delta::default() });
             }
             vitals.conclude();
-            (vitals.trouble(1), vitals.has_counted(1))
+            (vitals.trouble(1), vitals.is_believed(1))
         };
         assert_eq!(read(&[(0, 0)]), (None, false));
         assert_eq!(read(&[(0, 0)]), (Some(Trouble::Starved), false));
         assert_eq!(read(&[(0, 400_000_000), (0, 0), (0, 0)]), (Some(Trouble::Silent), false));
         assert_eq!(read(&[(1, 1)]), (None, true));
+
+        vitals.observe(1, Delta { enabled: 1, impossible: true, ..Delta::default() });
+        let believed = (0..=PROBATION).map(|_| {
+            vitals.observe(1, Delta { count: 1, enabled: 1, running: 1, ..Delta::default() });
+            vitals.conclude();
+            vitals.is_believed(1)
+        });
+        assert_eq!(Vec::from_iter(believed).iter().position(|it| *it), Some(PROBATION.into()));
     }
 }

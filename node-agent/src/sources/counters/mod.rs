@@ -1,41 +1,40 @@
 //! The counters, kept in step with the policies, the CPUs and the other users of the PMU.
 
+mod counted;
+pub mod isolation;
+mod vitals;
+
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use podpmu_crds::{EventStatus, Gap};
-use podpmu_pmu::cgroup::{CgroupId, Hierarchy};
+use podpmu_pmu::cgroup::CgroupId;
 use podpmu_pmu::counters::{Backend, Counters, EventId, Placement, Sink, trial};
 use podpmu_pmu::cpus::{self, Cpu};
-use podpmu_pmu::events::{Catalog, Encoding, Pmu, Roots, parse};
+use podpmu_pmu::events::{Catalog, Encoding, Pmu, parse};
+use podpmu_pmu::topology::Topology;
 use podpmu_pmu::{Problem, monotonic_nanos};
 
-use super::counted::Counted;
-use super::isolation;
-use super::vitals::Vitals;
+pub use self::counted::Counted;
+pub use self::vitals::Trouble;
+use self::vitals::Vitals;
+use super::Settings;
 use crate::discovery::is_container;
 use crate::export::Metric;
-use crate::plan::{Machine, Plan, Rule, add_gap, gap, plan};
+use crate::plan::{Machine, Plan, Rule, Wants, add_gap, gap, plan};
 
 /// How soon to plan again while another tool holds counters.
 const RETRY: Duration = Duration::from_secs(5);
 /// Intel's top-down metrics are fractions in eight bits, which grow coarse unless they are read.
 const TOPDOWN_READS: Duration = Duration::from_secs(5);
 
-#[derive(Clone)]
-pub struct Settings {
-    pub roots: Roots,
-    pub hierarchy: Hierarchy,
-    pub backend: Option<Backend>,
-    /// The most events for each core PMU.
-    pub cap: usize,
-}
-
 pub struct CounterSource {
     pub counters: Counters,
     pub settings: Settings,
     pub plan: Plan,
+    /// Empty unless a rule needs it.
+    pub topology: Topology,
     /// By position in the plan's series.
     pub counted: BTreeMap<usize, Rc<Counted>>,
     /// While isolated CPUs are left out: the counter of CPU time, and the gap that says so.
@@ -79,6 +78,7 @@ impl CounterSource {
             counters: Counters::start(&settings.hierarchy, settings.backend, is_container)?,
             settings,
             plan: Plan::default(),
+            topology: Topology::default(),
             counted: BTreeMap::new(),
             isolation: None,
             replan_at: None,
@@ -97,6 +97,18 @@ impl CounterSource {
             .iter_mut()
             .flat_map(|cpus| cpus.extract_if(.., |it| it.isolated && !may_interrupt));
         let spared: Vec<_> = spared.map(|cpu| cpu.id.to_string()).collect();
+
+        let by_zone = rules.iter().any(|rule| Wants::of(rule, 0).zones());
+        let needs_topology = by_zone
+            || rules.iter().any(|it| it.spec.uncore_sets.len() + it.spec.uncore_events.len() > 0);
+        self.topology = if needs_topology {
+            Topology::read(&self.settings.roots.sys)
+        } else {
+            Topology::default()
+        };
+        for cpu in cpus.iter_mut().flatten().filter(|_| by_zone) {
+            cpu.zone = self.topology.zone_of_cpu.get(&cpu.id).copied().unwrap_or(0);
+        }
 
         let mut kernel = Kernel { cpus: &cpus, catalog: &catalog, calibration: None };
         let mut plan = plan(rules, &catalog, self.settings.cap, &mut kernel, &self.plan);
@@ -175,12 +187,22 @@ impl CounterSource {
         self.update_proofs();
     }
 
+    /// The series of a generic event or a member of a set, in both modes.
+    pub fn portable(&self, event: &str) -> Option<Rc<Counted>> {
+        self.counted.values().find(|it| it.recipe.name.portable && it.status.name == event).cloned()
+    }
+
     fn update_proofs(&self) {
-        for counted in self.counted.values().filter(|it| !it.proven.get()) {
-            let has_counted = |id: &EventId| self.vitals.has_counted(*id);
-            counted
-                .proven
-                .set(counted.recipe.parts.iter().any(|part| part.inputs.iter().all(has_counted)));
+        for counted in self.counted.values() {
+            let is_believed = |id: &EventId| self.vitals.is_believed(*id);
+            let is_sane = counted
+                .recipe
+                .inputs()
+                .all(|&id| self.vitals.trouble(id) != Some(Trouble::Impossible));
+            counted.proven.set(
+                is_sane
+                    && counted.recipe.parts.iter().any(|part| part.inputs.iter().all(is_believed)),
+            );
         }
     }
 
@@ -211,8 +233,8 @@ impl CounterSource {
         let mut gaps = grant.gaps.clone();
         for counted in grant.series.iter().filter_map(|it| self.counted.get(it)) {
             let troubles = counted.recipe.inputs().filter_map(|&id| self.vitals.trouble(id));
-            let mut troubles = troubles
-                .filter(|it| *it != super::vitals::Trouble::Silent || !counted.proven.get());
+            let mut troubles =
+                troubles.filter(|it| *it != Trouble::Silent || !counted.proven.get());
             if let Some(trouble) = troubles.next() {
                 add_gap(&mut gaps, &counted.status.name, &trouble.into());
             }

@@ -13,7 +13,7 @@ pub struct Counted {
     pub metric: Metric,
     /// Whether it takes hardware counters, and so has a coverage.
     pub hardware: bool,
-    /// Whether its counters have counted anything on this node. Some VMs open events that never do.
+    /// Whether its counters have counted on this node, and sensibly. On some VMs they do not.
     pub proven: Cell<bool>,
     /// Since when the bpf back end counts it in every new cgroup, on the monotonic clock.
     pub from_birth_since: Option<u64>,

@@ -1,0 +1,108 @@
+//! Running totals and levels of the metrics that are not perf events.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use super::{Metric, Point};
+
+/// A metric whose series differ in a number, such as a socket's, and perhaps in one word.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Kind {
+    pub name: &'static str,
+    pub unit: &'static str,
+    pub gauge: bool,
+    pub scale: f64,
+    /// The attributes that hold the number and the word.
+    pub keys: [&'static str; 2],
+    pub description: &'static str,
+}
+
+/// One series of a kind. An empty word gives no attribute.
+pub struct SeriesId<'a>(pub &'a Kind, pub u32, pub Cow<'static, str>);
+
+type Key = (&'static str, u32, Cow<'static, str>);
+
+/// All ledgers share each series' encoded parts.
+#[derive(Default)]
+pub struct Metrics(HashMap<Key, Rc<Metric>>);
+
+struct Line {
+    metric: Rc<Metric>,
+    start: u64,
+    value: u64,
+    /// The time enabled and running, once it has been written to in this interval.
+    written: Option<(u64, u64)>,
+    reported: Option<(u64, u64)>,
+}
+
+pub struct Ledger {
+    lines: BTreeMap<Key, Line>,
+    /// When the sources were last read, in Unix nanoseconds. A new series starts here.
+    pub read_at: u64,
+}
+
+impl Ledger {
+    pub fn new(now: u64) -> Self {
+        Self { lines: BTreeMap::new(), read_at: now }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+
+    /// Adds to a sum, or sets a gauge.
+    pub fn write(&mut self, metrics: &mut Metrics, id: SeriesId<'_>, value: u64) {
+        self.write_timed(metrics, id, value, (0, 0));
+    }
+
+    pub fn write_timed(
+        &mut self,
+        metrics: &mut Metrics,
+        id: SeriesId<'_>,
+        value: u64,
+        times: (u64, u64),
+    ) {
+        let SeriesId(kind, number, word) = id;
+        let line = self.lines.entry((kind.name, number, word)).or_insert_with_key(|key| {
+            let metric = metrics
+                .0
+                .entry(key.clone())
+                .or_insert_with(|| Rc::new(Metric::of_kind(kind, number, &key.2)));
+            Line {
+                metric: Rc::clone(metric),
+                start: self.read_at,
+                value: 0,
+                written: None,
+                reported: None,
+            }
+        });
+        line.value = if kind.gauge { value } else { line.value.saturating_add(value) };
+        let (enabled, running) = line.written.unwrap_or_default();
+        line.written = Some((enabled + times.0, running + times.1));
+    }
+
+    /// Takes back what was added to a kind of sum since the last report.
+    pub fn discard(&mut self, kind: &Kind) {
+        self.lines.retain(|key, line| {
+            if key.0 == kind.name {
+                (line.value, line.written) = (line.reported.map_or(0, |it| it.1), None);
+            }
+            key.0 != kind.name || line.reported.is_some()
+        });
+    }
+
+    /// Gives a point for each series that was written to since the last time.
+    pub fn close_interval(&mut self, time: u64) -> impl Iterator<Item = Point<'_>> {
+        self.lines.values_mut().filter_map(move |line| {
+            let ((enabled, running), previous) = (line.written.take()?, line.reported);
+            let time = Point::time_after(previous, line.start, time);
+            let total = (enabled == 0 || running > 0).then_some(line.value);
+            line.reported = total.map(|total| (time, total)).or(previous);
+            let coverage = (enabled > 0).then(|| running as f64 / enabled as f64);
+            Some(Point { metric: &line.metric, start: line.start, time, total, previous, coverage })
+        })
+    }
+}

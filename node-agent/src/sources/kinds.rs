@@ -1,0 +1,81 @@
+//! The metrics that the sources other than the counters write.
+
+use crate::export::Kind;
+
+const fn bytes(name: &'static str, keys: [&'static str; 2], description: &'static str) -> Kind {
+    Kind { name, unit: "By", gauge: false, scale: 1.0, keys, description }
+}
+
+pub const OCCUPANCY: Kind = Kind {
+    gauge: true,
+    ..bytes("podpmu.llc.occupancy", ["cache_domain", ""], "last-level cache that a container holds")
+};
+pub const TRAFFIC: Kind = bytes(
+    "podpmu.memory.traffic",
+    ["cache_domain", "locality"],
+    "a container's traffic to `local` or `remote` memory, with no locality where only the total is known",
+);
+pub const ESTIMATED_TRAFFIC: Kind = bytes(
+    "podpmu.memory.estimated_traffic",
+    ["socket", "basis"],
+    "a container's part of a socket's traffic, by `mbm` or `llc_misses`; the node has the `rest`",
+);
+pub const NUMA_MEMORY: Kind = Kind {
+    gauge: true,
+    ..bytes(
+        "podpmu.numa.memory",
+        ["numa_node", ""],
+        "a container's anonymous and file memory on a node",
+    )
+};
+pub const NUMA_CPU_TIME: Kind = Kind {
+    unit: "s",
+    scale: 1e-9,
+    ..bytes("podpmu.numa.cpu_time", ["numa_node", ""], "a container's time on a node's CPUs")
+};
+pub const SOCKET_TRAFFIC: Kind = bytes(
+    "podpmu.uncore.memory.traffic",
+    ["socket", "direction"],
+    "what a socket's memory controllers `read` and `write`, with no direction where they do not tell",
+);
+pub const UTILIZATION: Kind = Kind {
+    unit: "1",
+    gauge: true,
+    scale: 1e-6,
+    ..bytes(
+        "podpmu.uncore.memory.utilization",
+        ["socket", ""],
+        "that traffic, as a share of the peak",
+    )
+};
+pub const INTERCONNECT: Kind = bytes(
+    "podpmu.uncore.interconnect.traffic",
+    ["socket", ""],
+    "data that a socket sends over QPI or UPI",
+);
+pub const ENERGY: Kind = Kind {
+    unit: "J",
+    scale: 1e-6,
+    ..bytes("podpmu.uncore.energy", ["socket", "part"], "energy of a socket's `package` or `dram`")
+};
+pub const SOCKET_EVENTS: Kind = Kind {
+    unit: "{event}",
+    ..bytes(
+        "podpmu.uncore.events",
+        ["socket", "event"],
+        "any other uncore event, times its scale in sysfs",
+    )
+};
+
+pub const ALL: [Kind; 10] = [
+    OCCUPANCY,
+    TRAFFIC,
+    ESTIMATED_TRAFFIC,
+    NUMA_MEMORY,
+    NUMA_CPU_TIME,
+    SOCKET_TRAFFIC,
+    UTILIZATION,
+    INTERCONNECT,
+    ENERGY,
+    SOCKET_EVENTS,
+];
