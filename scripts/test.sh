@@ -36,7 +36,7 @@ tier_unit() { cargo test --locked --workspace; }
 
 tier_tables() {
   scripts/event-tables.sh "$CACHE/events"
-  PODPMU_EVENT_TABLES=$CACHE/events cargo test --locked --workspace --lib -- --ignored
+  PODPMU_EVENT_TABLES=$CACHE/events cargo test --locked --workspace --lib -- --ignored --skip capture
 }
 
 tier_samples() {
@@ -46,6 +46,8 @@ tier_samples() {
   fi
   "$(test_binary samples)" --ignored
   "$(test_binary pmu_trees)" --ignored
+  cargo test --locked --workspace --lib -- --ignored capture
+  as_root "$(test_binary kernel)" --ignored capture
 }
 
 tier_chart() {
@@ -55,12 +57,12 @@ tier_chart() {
 }
 
 tier_kernel() {
-  if ! can_be_root || [[ ! -e /sys/kernel/btf/vmlinux ]]; then
-    skip "it needs root or sudo, and a kernel with BTF"
+  if ! can_be_root || [[ ! -e /sys/kernel/btf/vmlinux || ! -e /dev/fuse || $(uname -m) != x86_64 ]]; then
+    skip "it needs root or sudo, and an x86-64 kernel with BTF and FUSE"
     return
   fi
   scripts/install.sh kernel
-  as_root "$(test_binary kernel)" --ignored --test-threads=1
+  as_root "$(test_binary kernel)" --ignored --test-threads=1 --skip capture
 }
 
 tier_cluster() {

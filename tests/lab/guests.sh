@@ -45,6 +45,7 @@ guest arm64 without_the_helper --cpus 1 --kernel 6.12.122
 guest arm64 many_cpus --cpus 64 --memory 2048 --icount off
 guest amd64 'kernels:: hotplug' --cpus 4 --kernel 5.10
 guest amd64 kernels::both --cgroup v1
+guest amd64 numa:: --numa
 # The clock's watchdog would interrupt every CPU by itself.
 guest amd64 isolated --append 'nohz_full=1 isolcpus=1 tsc=reliable'
 guest amd64 'kernels::both hotplug' --cpus 4 --kernel 6.12.122

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::process::number_after;
-use crate::sibling_binary;
+use crate::{Process, sibling_binary};
 
 /// Declare it before the processes that run in it, so that they end first.
 pub struct Cgroups {
@@ -64,6 +64,16 @@ impl Cgroups {
         let mut command = Command::new(sibling_binary("workload"));
         command.arg("--join").arg(self.make(path)).args(arguments);
         command
+    }
+
+    /// A process that has joined this cgroup, and does nothing.
+    pub fn sleeper(&self, path: &str) -> Process {
+        let process = Process::spawn(&mut self.workload(path, &["tick"]));
+        let members = || fs::read_to_string(self.root.join(path).join("cgroup.procs")).unwrap();
+        crate::until("a process to join", || {
+            members().lines().any(|it| it == process.0.id().to_string())
+        });
+        process
     }
 
     /// Runs a workload to its end.

@@ -10,6 +10,7 @@ mod agent;
 mod cgroups;
 mod collector;
 mod process;
+mod resctrl;
 mod samples;
 
 use std::time::{Duration, Instant};
@@ -18,6 +19,7 @@ pub use agent::{Agent, agent_command, limited_agent, policy_file};
 pub use cgroups::Cgroups;
 pub use collector::{Answer, Collector, Received, Tls};
 pub use process::{Process, perf_events_of, sibling_binary};
+pub use resctrl::{Model, Resctrl};
 pub use samples::{Sample, Samples};
 
 /// Polls until `check` gives a value. The limit only ends a test that would hang.

@@ -52,6 +52,11 @@ impl Process {
         format!("/proc/{}/{file}", self.0.id()).into()
     }
 
+    pub fn threads(&self) -> Vec<u32> {
+        let folders = fs::read_dir(self.proc("task")).unwrap().flatten();
+        folders.map(|it| it.file_name().to_string_lossy().parse().unwrap()).collect()
+    }
+
     pub fn descriptors(&self) -> usize {
         fs::read_dir(self.proc("fd")).unwrap().count()
     }

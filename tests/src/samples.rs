@@ -72,6 +72,10 @@ impl Samples {
         self.filter(|sample| sample.get(key) == value)
     }
 
+    pub fn metric(&self, name: &str) -> Self {
+        self.filter(|sample| sample.metric == name)
+    }
+
     /// The samples of `podpmu.perf.<name>`.
     pub fn event(&self, name: &str) -> Self {
         self.filter(|sample| sample.metric.strip_prefix("podpmu.perf.") == Some(name))

@@ -28,6 +28,16 @@ fn it_suits_gitops() {
 
 #[test]
 #[ignore = "needs helm"]
+fn what_rdt_needs_goes_with_its_switch() {
+    let [on, off] =
+        ["rdt.enabled=true", "rdt.enabled=false"].map(|it| render(&[ENDPOINT, it]).unwrap());
+    for privilege in ["hostPID: true", "\"DAC_OVERRIDE\"", "path: /sys/fs,"] {
+        assert!(on.contains(privilege) && !off.contains(privilege), "{privilege}");
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
 fn bad_values_are_refused_with_the_remedy() {
     for (values, expected) in [
         (&[][..], "--set otlp.endpoint=http://"),

@@ -38,7 +38,16 @@ enum Work {
     /// Use this much CPU time, and never yield
     Spin { millis: u64 },
     /// Fault this many pages in
-    Fault { pages: usize },
+    Fault {
+        pages: usize,
+        /// And keep them for ever
+        #[arg(long)]
+        hold: bool,
+    },
+    /// Start this many more threads, and another for each line of input. All sleep for ever
+    Threads { count: usize },
+    /// Copy far more memory than any cache holds, for ever
+    Stream,
     /// Work for this long and then sleep for as long, so many times
     Nap { micros: u64, times: u32 },
     /// Wake twice a second for ever
@@ -76,12 +85,25 @@ fn main() -> Result<()> {
     options.join.map(join).transpose()?;
     match options.work {
         Work::Spin { millis } => spin(millis),
-        Work::Fault { pages } => {
+        Work::Fault { pages, hold } => {
             rustix::thread::disable_transparent_huge_pages(true)?;
             let page = rustix::param::page_size();
             let mut memory = vec![0u8; pages * page];
             memory.chunks_mut(page).for_each(|page| page[0] = 1);
-            black_box(memory);
+            black_box(&memory);
+            hold.then(sleep_for_ever);
+        }
+        Work::Threads { count } => {
+            for () in (0..count).map(drop).chain(std::io::stdin().lines().map(drop)) {
+                std::thread::Builder::new().stack_size(64 << 10).spawn(sleep_for_ever)?;
+            }
+            sleep_for_ever();
+        }
+        Work::Stream => {
+            let (from, mut to) = (vec![1u8; 1 << 30], vec![2u8; 1 << 30]);
+            loop {
+                black_box(&mut to).copy_from_slice(&from);
+            }
         }
         Work::Nap { micros, times } => (0..times).for_each(|_| {
             let (start, span) = (Instant::now(), Duration::from_micros(micros));
@@ -109,6 +131,12 @@ fn main() -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn sleep_for_ever() {
+    loop {
+        std::thread::park();
+    }
 }
 
 fn join(cgroup: PathBuf) -> std::io::Result<()> {

@@ -6,3 +6,4 @@ mod lab;
 mod naming;
 mod pausing;
 mod policies;
+mod rdt;

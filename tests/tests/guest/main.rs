@@ -4,6 +4,7 @@
 
 mod cpus;
 mod kernels;
+mod numa;
 mod pmu;
 
 use podpmu_tests::Cgroups;

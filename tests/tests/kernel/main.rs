@@ -4,8 +4,10 @@
 mod accuracy;
 mod export;
 mod lifetimes;
+mod rdt;
 mod refusals;
 mod sharing;
+mod uncore;
 
 const BACKENDS: [&str; 2] = ["bpf", "cgroup"];
 const OS: &str = "{interval: 1s, counters: {sets: [os]}}";

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a harness fails by panicking")]
 
 mod contender;
+mod rdt;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -25,6 +26,9 @@ struct Options {
     /// Intervals over which each round measures CPU time
     #[arg(long, default_value = "5")]
     intervals: u32,
+    /// Run only this part
+    #[arg(long, value_parser = ["counters", "rdt"])]
+    only: Option<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -38,8 +42,10 @@ struct Round {
 
 fn main() {
     let options = Options::parse();
-    for &containers in &options.containers {
-        run(&options, containers);
+    let runs = |part| options.only.as_ref().is_none_or(|it| it == part);
+    options.containers.iter().filter(|_| runs("counters")).for_each(|&it| run(&options, it));
+    if runs("rdt") {
+        rdt::run(options.intervals);
     }
 }
 

@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Compares the agent with perf stat and resctrl on this machine, and prints a report.
+# shellcheck source=scripts/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+scripts/install.sh kernel
+run_harness validate "$@"
