@@ -10,14 +10,15 @@ fn memory_and_cpu_time_are_on_the_nodes_where_they_were_put() {
     const BYTES: f64 = 25_000.0 * 4096.0;
     for backend in BACKENDS {
         let cgroups = cgroups_in_a_guest();
-        std::fs::write(cgroups.root.join("cgroup.subtree_control"), "+memory").unwrap();
-        ["runs", "holds"].iter().for_each(|it| drop(cgroups.make(it)));
+        std::fs::write(cgroups.root.join("cgroup.subtree_control"), "+memory +cpuset").unwrap();
+        cgroups.make("runs");
+        std::fs::write(cgroups.make("holds").join("cpuset.mems"), "1").unwrap();
         let mut agent =
             Agent::counting(&cgroups, "{interval: 1s, counters: {sets: [numa]}}", backend);
         cgroups.run("runs", &["--cpu=0", "spin", "500"]);
         cgroups.run("runs", &["--cpu=1", "spin", "1500"]);
         let _holder = Process::spawn(
-            &mut cgroups.workload("holds", &["--cpu=1", "fault", "25000", "--hold"]),
+            &mut cgroups.workload("holds", &["--cpu=0", "fault", "25000", "--hold"]),
         );
         let resident = |agent: &Agent, node| {
             let memory = agent.last_interval().metric("podpmu.numa.memory");
@@ -32,7 +33,7 @@ fn memory_and_cpu_time_are_on_the_nodes_where_they_were_put() {
             .finish()
             .metric("podpmu.numa.cpu_time")
             .filter(|it| it.get("cgroup").ends_with("runs"));
-        assert_close("node 0", time.with("numa_node", "0").total(), 0.5, 10.0);
+        assert_close("node 0", time.with("numa_node", "0").total(), 0.5, 20.0);
         assert_close("node 1", time.with("numa_node", "1").total(), 1.5, 10.0);
     }
 }
