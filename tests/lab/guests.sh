@@ -40,7 +40,8 @@ guest() {
   grep -q '^test result: ok. [1-9]' "$TARGET/guest.log" || die "that guest ran no test"
 }
 
-guest arm64 'pmu:: --skip without_the_helper' --cpus 1
+guest arm64 'pmu:: --skip without_the_helper --skip two_cycles' --cpus 1
+guest arm64 two_cycles --cpus 1 --icount 1
 guest arm64 without_the_helper --cpus 1 --kernel 6.12.122
 guest arm64 many_cpus --cpus 64 --memory 2048 --icount off
 guest amd64 'kernels:: hotplug' --cpus 4 --kernel 5.10

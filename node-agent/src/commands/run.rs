@@ -74,7 +74,7 @@ enum BackendChoice {
 pub fn run(options: Options) -> Result<ExitCode> {
     privileges::drop_unneeded()?;
     cpus::stay_off_isolated(&options.counting.roots.sys_root);
-    // One thread does it all: the work is a millisecond an interval, and waking others costs more.
+    // One thread does it all: an interval takes milliseconds, and waking others costs more.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(start(options));
     // A name lookup that hangs must not hold up the exit.

@@ -20,9 +20,13 @@ pub struct Resctrl {
 
 impl Resctrl {
     pub fn mount(rmids: usize, domains: &[u32]) -> Self {
+        Self::mount_in(TempDir::new().unwrap(), rmids, domains)
+    }
+
+    pub fn mount_in(folder: TempDir, rmids: usize, domains: &[u32]) -> Self {
         let model =
             Arc::new(Mutex::new(Model { rmids, domains: domains.into(), ..Model::default() }));
-        let (folder, paths) = (TempDir::new().unwrap(), Mutex::new(vec![String::new()]));
+        let paths = Mutex::new(vec![String::new()]);
         let mut config = Config::default();
         config.mount_options.push(MountOption::DefaultPermissions);
         let server = Server { model: Arc::clone(&model), paths };

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use podpmu_tests::{Process, Resctrl, agent_command, eventually, until};
+use podpmu_tests::{Process, Resctrl, eventually, until};
 use serde_json::json;
 
 use crate::lab::{IDLE, Lab, container, pod, policy};
@@ -22,24 +22,17 @@ fn the_chart_starts_without_resctrl_and_knows_each_containers_numa_memory() {
         lab.collector.samples_with("container", "agent").metric("podpmu.numa.memory").0.pop()
     });
     assert!(memory.value > 1e6, "{memory:?}");
-    if !std::path::Path::new("/sys/fs/resctrl").exists() {
-        let gaps = lab.await_reason("profilingpolicy/p", "Measuring")["gaps"].to_string();
-        assert!(gaps.contains("this machine has no resctrl"), "{gaps}");
-    }
+    let gaps = lab.await_reason("profilingpolicy/p", "Measuring")["gaps"].to_string();
+    assert!(gaps.contains("this machine has no resctrl"), "{gaps}");
 }
 
-/// The model cannot be mounted at a node's /sys/fs/resctrl, so the agent runs beside the kubelet.
 #[test]
 #[ignore = "needs the test cluster"]
-fn the_one_rmid_goes_by_priority_and_an_exec_joins_its_group() {
-    let (lab, resctrl) = (Lab::new("rmids", None), Resctrl::mount(2, &[0]));
-    lab.install(&json!({"otlp": {"endpoint": "http://unused:4317"}, "defaultPolicy": {"enabled": false}, "agent": {"nodeSelector": {"no": "node"}}}));
-    let mut command = agent_command();
-    command.args(["run", &resctrl.flag(), "--node-name", &std::env::var("LAB_NAME").unwrap()]);
-    command.env("KUBECONFIG", std::env::var("KUBECONFIG").unwrap());
-    let _agent = Process::spawn(
-        command.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", lab.collector.address)),
-    );
+fn the_one_rmid_goes_by_priority_an_exec_joins_and_uninstalling_leaves_no_group() {
+    // The test cluster's /sys/fs is its own.
+    let folder = tempfile::Builder::new().prefix("resctrl").rand_bytes(0).tempdir_in("/sys/fs");
+    let resctrl = Resctrl::mount_in(folder.unwrap(), 2, &[0]);
+    let lab = Lab::installed("rmids");
     for (app, priority) in [("low", 0), ("high", 1)] {
         lab.apply(&pod(app, &[container("main", IDLE)]));
         lab.apply(&rdt_for(app, priority));
@@ -64,4 +57,7 @@ fn the_one_rmid_goes_by_priority_and_an_exec_joins_its_group() {
         Command::new("kubectl").args(["-n", "rmids", "exec", "high", "--", "sleep", "80"]),
     );
     until("the exec, long before the next interval", || members() == 2);
+
+    crate::lab::run("helm uninstall podpmu -n rmids");
+    until("the group to go", || resctrl.model().groups.is_empty());
 }

@@ -84,6 +84,25 @@ fn constant_switching_is_not_mistaken_for_multiplexing() {
 }
 
 #[test]
+#[ignore = "needs the arm64 guest with --icount 1"]
+fn two_cycles_an_instruction_give_an_ipc_of_a_half() {
+    for backend in BACKENDS {
+        let cgroups = cgroups_in_a_guest();
+        cgroups.make("a");
+        let mut agent =
+            Agent::counting(&cgroups, "{interval: 1s, counters: {sets: [ipc]}}", backend);
+        assert!(start_loop(&cgroups, "a", 1).wait().success());
+        let samples = agent.finish();
+        assert_close(
+            backend,
+            samples.event("instructions").total() / samples.event("cycles").total(),
+            0.5,
+            1.0,
+        );
+    }
+}
+
+#[test]
 #[ignore = "needs the arm64 guest on Linux 6.12.122"]
 fn without_the_helper_hardware_events_fall_back_and_say_why() {
     let log = two_competing_loops("auto");
