@@ -35,6 +35,10 @@ tier_lint() {
 tier_unit() { cargo test --locked --workspace; }
 
 tier_tables() {
+  if [[ -z ${LINUX_SOURCE:-} ]] && ! { can_be_root && grep -qx ID=debian /etc/os-release; }; then
+    skip "it needs Debian and root or sudo, or an archive of Linux in LINUX_SOURCE"
+    return
+  fi
   scripts/event-tables.sh "$CACHE/events"
   PODPMU_EVENT_TABLES=$CACHE/events cargo test --locked --workspace --lib -- --ignored --skip capture
 }
