@@ -67,11 +67,12 @@ enum Work {
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    if let Some(cpu) = options.cpu {
+    let pin = |cpu| {
         let mut set = CpuSet::new();
         set.set(cpu);
-        sched_setaffinity(None, &set)?;
-    }
+        sched_setaffinity(None, &set)
+    };
+    options.cpu.map(pin).transpose()?;
     if let Some(kept) = options.capabilities {
         for (_, capability) in
             CapabilitySet::all().iter_names().filter(|it| !kept.iter().any(|name| name == it.0))
@@ -83,6 +84,8 @@ fn main() -> Result<()> {
         setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit })?;
     }
     options.join.map(join).transpose()?;
+    // Before Linux 6.2, joining a cpuset undoes that.
+    options.cpu.map(pin).transpose()?;
     match options.work {
         Work::Spin { millis } => spin(millis),
         Work::Fault { pages, hold } => {

@@ -16,7 +16,9 @@ fn memory_and_cpu_time_are_on_the_nodes_where_they_were_put() {
         let mut agent =
             Agent::counting(&cgroups, "{interval: 1s, counters: {sets: [numa]}}", backend);
         cgroups.run("runs", &["--cpu=0", "spin", "500"]);
+        let on_0 = cgroups.cpu_seconds("runs");
         cgroups.run("runs", &["--cpu=1", "spin", "1500"]);
+        let on_1 = cgroups.cpu_seconds("runs") - on_0;
         let _holder = Process::spawn(
             &mut cgroups.workload("holds", &["--cpu=0", "fault", "25000", "--hold"]),
         );
@@ -33,7 +35,7 @@ fn memory_and_cpu_time_are_on_the_nodes_where_they_were_put() {
             .finish()
             .metric("podpmu.numa.cpu_time")
             .filter(|it| it.get("cgroup").ends_with("runs"));
-        assert_close("node 0", time.with("numa_node", "0").total(), 0.5, 20.0);
-        assert_close("node 1", time.with("numa_node", "1").total(), 1.5, 10.0);
+        assert_close("node 0", time.with("numa_node", "0").total(), on_0, 5.0);
+        assert_close("node 1", time.with("numa_node", "1").total(), on_1, 5.0);
     }
 }
