@@ -1,11 +1,10 @@
 //! The members of the sets cache, tlb and numa on each kind of core.
 
+use super::Mapped;
 use super::cores::Design::{GoldenCove, OtherIntel, Skylake, Zen};
 use super::cores::Input::{Coded, Listed};
 use super::cores::{Core, Input};
 use crate::plan::Part;
-
-type Mapped = Option<Part<Input>>;
 
 fn one(input: Input) -> Mapped {
     Some(Part::sum([input]))

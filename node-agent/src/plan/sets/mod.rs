@@ -14,6 +14,9 @@ use podpmu_pmu::{Problem, Reason};
 use self::cores::{Core, Input};
 use super::{Name, Part, Recipe};
 
+/// A member's events on one kind of core, if it has them.
+type Mapped = Option<Part<Input>>;
+
 pub struct Set {
     pub name: &'static str,
     pub cluster_only: bool,
@@ -31,7 +34,7 @@ pub struct Member {
 enum Source {
     /// The same on every CPU.
     Event(&'static str),
-    PerCore(fn(&Core<'_>) -> Option<Part<Input>>),
+    PerCore(fn(&Core<'_>) -> Mapped),
 }
 
 const fn generic(name: &'static str) -> Member {
@@ -44,7 +47,7 @@ const fn traced(name: &'static str, event: &'static str, description: &'static s
 
 const fn mapped(
     name: &'static str,
-    map: fn(&Core<'_>) -> Option<Part<Input>>,
+    map: fn(&Core<'_>) -> Mapped,
     description: &'static str,
 ) -> Member {
     Member { name, description, source: Source::PerCore(map) }

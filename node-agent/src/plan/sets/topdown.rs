@@ -1,10 +1,9 @@
 //! The members of the set topdown, each as a number of slots. The formulas are the vendors'.
 
+use super::Mapped;
 use super::cores::Input::{Coded, Listed};
 use super::cores::{Core, Design, Input};
 use crate::plan::Part;
-
-type Mapped = Option<Part<Input>>;
 
 /// Level 1.
 struct Level {

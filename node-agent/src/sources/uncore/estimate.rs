@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use podpmu_pmu::topology::Topology;
 
+use super::probes::CACHE_LINE;
 use crate::export::SeriesId;
 use crate::sources::books::{Book, Books};
 use crate::sources::kinds::ESTIMATED_TRAFFIC;
@@ -54,7 +55,7 @@ pub fn share_out(
 /// MBM counts at the cache that asks. Remote bytes are served by the other sockets, taken as even.
 fn by_mbm(book: &Book, socket: u32, sockets: usize, topology: &Topology) -> f64 {
     let bytes = book.flows.iter().flatten().map(|(domain, flow)| {
-        let is_here = sockets == 1 || topology.socket_of_cache.get(domain) == Some(&socket);
+        let is_here = topology.socket_of_cache.get(domain) == Some(&socket);
         let [local, remote, anywhere] =
             [flow.local, flow.remote, flow.anywhere].map(|it| it.unwrap_or(0) as f64);
         match sockets {
@@ -72,6 +73,6 @@ fn by_misses(book: &Book, socket: u32, measured: Measured, topology: &Topology) 
         .misses
         .iter()
         .filter(|(zone, _)| topology.zones.get(**zone).is_some_and(|it| it.socket == socket));
-    let read = here.map(|(_, misses)| *misses as f64 * 64.0).sum::<f64>();
+    let read = here.map(|(_, misses)| *misses as f64 * CACHE_LINE).sum::<f64>();
     read * measured.all as f64 / (measured.all - measured.written).max(1) as f64
 }

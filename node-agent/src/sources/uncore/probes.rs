@@ -10,7 +10,7 @@ use crate::export::Kind;
 use crate::sources::kinds::{ENERGY, INTERCONNECT, SOCKET_EVENTS, SOCKET_TRAFFIC};
 
 pub const SETS: [&str; 3] = ["memory", "interconnect", "power"];
-const CACHE_LINE: f64 = 64.0;
+pub const CACHE_LINE: f64 = 64.0;
 
 /// One series on each socket. Its counters add up.
 #[derive(Clone, Debug, PartialEq)]
