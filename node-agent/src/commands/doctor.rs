@@ -21,7 +21,7 @@ use crate::sources::counters::CounterSource;
 use crate::sources::uncore::{self, Uncore, probes};
 use crate::text::printable;
 
-/// From the providers' own documentation.
+/// From AWS's, GCP's and Hyper-V's documentation; none has been tried.
 const CLOUDS: [&str; 3] = [
     "AWS: use a .metal size, or one that fills a socket. Smaller sizes have a part, or none.",
     "GCP: create C4 or C4A nodes with --performance-monitoring-unit=standard, or enhanced for L3 events.",

@@ -48,7 +48,7 @@ pub struct Options {
     /// This node's name in the cluster [default: the host name]
     #[arg(long, env = "NODE_NAME", value_name = "NAME")]
     node_name: Option<String>,
-    /// One socket's memory bandwidth in GB/s, where neither the node nor its firmware states it
+    /// One socket's memory bandwidth in GB/s, unless the node states it [default: the firmware's]
     #[arg(long, value_name = "GB/S", value_parser = gigabytes)]
     peak_memory_bandwidth: Option<f64>,
     /// Pod labels to export, with commas between them
@@ -181,10 +181,10 @@ struct Agent {
 impl Agent {
     /// In a cluster the agent stays, to say why in its status and to wait for other policies.
     fn refuse_to_count_nothing(&self) -> Result<()> {
-        let status = self.engine.status();
         if self.cluster.is_some() || self.engine.can_measure() {
             return Ok(());
         }
+        let status = self.engine.status();
         let gaps: Vec<_> = status.policies.into_iter().flat_map(|policy| policy.gaps).collect();
         match gaps.iter().find(|gap| gap.reason == "PermissionDenied") {
             Some(gap) => bail!("{}. {}", gap.message, gap.remedy),
