@@ -76,9 +76,9 @@ impl Cgroups {
         process
     }
 
-    /// Runs a workload to its end.
+    /// Runs a workload to its end, undisturbed.
     pub fn run(&self, path: &str, arguments: &[&str]) {
-        assert!(self.workload(path, arguments).status().unwrap().success());
+        assert!(self.workload(path, &["--realtime"]).args(arguments).status().unwrap().success());
     }
 
     /// The scheduler's own account, which shares nothing with perf events.

@@ -14,6 +14,10 @@ use rustix::thread::{
     CapabilitySet, CpuSet, remove_capability_from_bounding_set, sched_setaffinity,
 };
 use rustix::time::{ClockId, clock_gettime};
+use thread_priority::{
+    RealtimeThreadSchedulePolicy, ThreadPriority, ThreadSchedulePolicy,
+    set_thread_priority_and_policy, thread_native_id,
+};
 
 #[derive(Parser)]
 struct Options {
@@ -23,6 +27,10 @@ struct Options {
     /// Stay on this CPU
     #[arg(long)]
     cpu: Option<usize>,
+    /// Run ahead of all ordinary tasks, where that is allowed. Some sandboxes' kernels report no
+    /// switch away from their own supervisor, so work that it preempts is counted only in part
+    #[arg(long)]
+    realtime: bool,
     /// Leave the next program only these capabilities
     #[arg(long, value_delimiter = ',')]
     capabilities: Option<Vec<String>>,
@@ -82,6 +90,10 @@ fn main() -> Result<()> {
     }
     if let limit @ Some(_) = options.descriptors {
         setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit })?;
+    }
+    if options.realtime {
+        let policy = ThreadSchedulePolicy::Realtime(RealtimeThreadSchedulePolicy::Fifo);
+        set_thread_priority_and_policy(thread_native_id(), ThreadPriority::Min, policy).ok();
     }
     options.join.map(join).transpose()?;
     // Before Linux 6.2, joining a cpuset undoes that.

@@ -54,7 +54,7 @@ fn agree(arguments: &[&str], tolerances: &[(&str, f64)]) {
 #[test]
 #[ignore = "needs root"]
 fn faults_agree_with_perf() {
-    agree(&["fault", "100000"], &[("minor-faults", 0.1), ("page-faults", 0.1)]);
+    agree(&["--realtime", "fault", "100000"], &[("minor-faults", 0.1), ("page-faults", 0.1)]);
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn a_busy_task_agrees_with_perf() {
     let has = |path| Path::new("/sys/bus/event_source/devices").join(path).exists();
     events.extend(has("msr/events/tsc").then_some(("msr/tsc/", 1.0)));
     events.extend(has("cpu/events/instructions").then_some(("instructions", 5.0)));
-    agree(&["spin", "2500"], &events);
+    agree(&["--realtime", "spin", "2500"], &events);
 }
 
 #[test]

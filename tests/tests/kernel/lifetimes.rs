@@ -125,7 +125,8 @@ fn a_running_task_that_is_moved_takes_its_later_time_along() {
     let containers = [0, 1].map(Cgroups::container);
     containers.iter().for_each(|(path, _)| drop(cgroups.make(path)));
     let mut agent = Agent::counting(&cgroups, OS, "bpf");
-    let mut spinner = Process::spawn(&mut cgroups.workload(&containers[0].0, &["spin", "1500"]));
+    let mut spinner =
+        Process::spawn(&mut cgroups.workload(&containers[0].0, &["--realtime", "spin", "1500"]));
     until("some work", || cgroups.cpu_seconds(&containers[0].0) > 0.5);
     fs::write(cgroups.make(&containers[1].0).join("cgroup.procs"), spinner.0.id().to_string())
         .unwrap();

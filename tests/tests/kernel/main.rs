@@ -6,6 +6,7 @@ mod export;
 mod lifetimes;
 mod rdt;
 mod refusals;
+mod replanning;
 mod sharing;
 mod uncore;
 

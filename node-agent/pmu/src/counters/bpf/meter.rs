@@ -18,18 +18,18 @@ mod skeleton {
     include!(concat!(env!("OUT_DIR"), "/meter.skel.rs"));
 }
 
-#[derive(Clone, Copy)]
-pub enum Command {
-    Flush,
-    Start,
-    Stop,
-}
+/// Besides these, a command is the serial number of the meter that is to count.
+const FLUSH: u64 = 0;
+const NOBODY: u64 = 1;
+static NEXT_SERIAL: AtomicU64 = AtomicU64::new(2);
 
 pub struct Meter {
     _links: [Link; 2],
     // Closing this descriptor would empty the map.
     _counters: MapHandle,
+    serial: u64,
     on_command: OwnedFd,
+    successor: MapHandle,
     rows: MmapRaw,
     pub groups: Vec<Rc<SharedGroup>>,
     pub layout: Layout,
@@ -38,7 +38,7 @@ pub struct Meter {
 }
 
 impl Meter {
-    /// It counts on each CPU once that has had [`Command::Start`].
+    /// It counts after [`Self::take_over`].
     pub fn load(
         version: Version,
         owners: BorrowedFd<'_>,
@@ -49,6 +49,7 @@ impl Meter {
         let layout = Layout::of(groups.iter().map(|it| &it.group));
         let cpu_span = cpus.iter().map(|cpu| cpu.id + 1).max().unwrap_or(1);
         let counter_count = layout.timed.len() as u32;
+        let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
 
         let mut storage = MaybeUninit::uninit();
         let mut open = skeleton::MeterSkelBuilder::default().open(&mut storage)?;
@@ -58,6 +59,7 @@ impl Meter {
         open.maps.rows.set_max_entries(cpu_span * slots)?;
         if let Some(constants) = open.maps.rodata_data.as_deref_mut() {
             constants.cgroup_v1 = (version == Version::V1).into();
+            constants.serial = serial;
             constants.slot_count = slots;
             constants.counter_count = counter_count;
             constants.wants_clock = layout.wants_clock().into();
@@ -87,6 +89,8 @@ impl Meter {
             _links: [loaded.progs.on_switch.attach()?, loaded.progs.on_move.attach()?],
             _counters: counters,
             on_command: loaded.progs.on_command.as_fd().try_clone_to_owned()?,
+            serial,
+            successor: MapHandle::try_from(&loaded.maps.successor)?,
             rows: MmapOptions::new()
                 .len(bytes)
                 .map_raw_read_only(loaded.maps.rows.as_fd().as_raw_fd())?,
@@ -97,10 +101,24 @@ impl Meter {
         })
     }
 
+    /// Starts to count on each CPU at the instant at which the `old` meter stops there.
+    pub fn take_over(&self, old: Option<&Self>) -> libbpf_rs::Result<()> {
+        // A flush changes nothing yet, and shows whether commands are allowed at all.
+        self.cpus.iter().take(1).try_for_each(|cpu| self.command(cpu.id, FLUSH))?;
+        if let Some(old) = old {
+            let program = self.on_command.as_raw_fd().to_ne_bytes();
+            old.successor.update(&0u32.to_ne_bytes(), &program, MapFlags::ANY)?;
+            for cpu in old.cpus.iter().filter(|cpu| self.cpus.iter().all(|it| it.id != cpu.id)) {
+                old.command(cpu.id, NOBODY).ok();
+            }
+        }
+        let first = old.unwrap_or(self);
+        Ok(self.cpus.iter().try_for_each(|cpu| first.command(cpu.id, self.serial))?)
+    }
+
     /// Runs the command on that CPU, by interrupting it. A CPU that has gone offline has settled
     /// its account on its last switch, so that is no error.
-    pub fn command(&self, cpu: u32, command: Command) -> std::io::Result<()> {
-        let argument = command as u64;
+    fn command(&self, cpu: u32, argument: u64) -> std::io::Result<()> {
         let mut options = libbpf_sys::bpf_test_run_opts {
             sz: size_of::<libbpf_sys::bpf_test_run_opts>() as _,
             ctx_in: (&raw const argument).cast(),
@@ -124,7 +142,7 @@ impl Meter {
     pub fn flush(&self, only: Option<u32>) {
         for cpu in self.cpus.iter().filter(|cpu| only.is_none_or(|id| id == cpu.id)) {
             // If it fails, the counts stay with that CPU until the next switch or flush.
-            self.command(cpu.id, Command::Flush).ok();
+            self.command(cpu.id, FLUSH).ok();
         }
     }
 

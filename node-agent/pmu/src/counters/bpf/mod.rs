@@ -184,7 +184,7 @@ impl Bpf {
         let timed = groups.iter().any(|it| is_timed(&it.group));
         let meter = Meter::load(self.version, self.tracker.owners(), groups, cpus, slots)
             .map_err(|error| if timed { explain_timed(error) } else { explain(error) })?;
-        self.tally.replace(meter).map_err(|error| explain(error.into()))
+        self.tally.replace(meter).map_err(explain)
     }
 
     /// Gives a slot to each cgroup that is selected or has a selected ancestor, and to no other.

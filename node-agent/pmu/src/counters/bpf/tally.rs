@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::meter::{Command, Meter};
+use super::meter::Meter;
 use crate::counters::scale::Scaler;
 use crate::counters::{Delta, EventId};
 
@@ -20,19 +20,9 @@ impl Tally {
     }
 
     /// Hands each CPU over to the new meter. Counts of events that stay are carried over unread.
-    pub fn replace(&mut self, new: Meter) -> std::io::Result<()> {
-        // A flush changes nothing yet, and shows whether commands are allowed at all.
-        new.cpus.iter().take(1).try_for_each(|cpu| new.command(cpu.id, Command::Flush))?;
+    pub fn replace(&mut self, new: Meter) -> libbpf_rs::Result<()> {
+        new.take_over(self.meter.as_ref())?;
         let old = self.meter.take();
-        let mut stopping: Vec<u32> =
-            old.iter().flat_map(|old| &old.cpus).map(|cpu| cpu.id).collect();
-        let stop = |cpu| old.iter().for_each(|old| drop(old.command(cpu, Command::Stop)));
-        for cpu in &new.cpus {
-            stopping.extract_if(.., |id| *id == cpu.id).for_each(stop);
-            new.command(cpu.id, Command::Start)?;
-        }
-        stopping.into_iter().for_each(stop);
-
         let mut carried = old.map(|old| self.carry_from(&old)).unwrap_or_default();
         // A zone that has gone may have unread counts.
         let zones =

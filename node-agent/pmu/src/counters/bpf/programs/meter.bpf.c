@@ -11,7 +11,9 @@
 enum { CLOCK, SWITCHES, FIRST_COUNTER };
 #define MAX_COLUMNS (FIRST_COUNTER + 3 * MAX_COUNTERS)
 
-enum { FLUSH, START, STOP };
+// Any other command is the serial number of the meter that is to count from now on.
+enum { FLUSH };
+const volatile __u64 serial;
 
 // The verifier knows these, and so removes the code for whatever the plan does not use.
 const volatile __u32 slot_count;
@@ -50,6 +52,14 @@ struct {
     __uint(value_size, sizeof(__u64)); // set by the loader
     __uint(max_entries, 1);            // set by the loader
 } rows SEC(".maps");
+
+// The on_command of the meter that replaces this one.
+struct {
+    __uint(type, BPF_MAP_TYPE_PROG_ARRAY);
+    __uint(key_size, sizeof(__u32));
+    __uint(value_size, sizeof(__u32));
+    __uint(max_entries, 1);
+} successor SEC(".maps");
 
 // A failed read is a small negative number, and spoils the difference on both its sides.
 static __always_inline void advance(__u64 *row, __u64 *last, __u32 column, __u64 now) {
@@ -158,7 +168,9 @@ int on_command(__u64 *args) {
     if (!state)
         return 0;
     if (args[0] != FLUSH)
-        state->started = args[0] == START;
+        state->started = args[0] == serial;
     settle(state);
+    // In one run, so that no task gets the CPU between this meter's end and the next one's start.
+    bpf_tail_call(args, &successor, 0);
     return 0;
 }
