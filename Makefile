@@ -25,7 +25,6 @@ validate:
 
 generate:
 	@scripts/install.sh build
-	cargo run --locked --quiet --package podpmu-crds --example generate > crds/podpmu.io.yaml
+	cargo run --locked --quiet --package podpmu-crds --example generate
 	cargo run --locked --quiet --package podpmu-agent --example reference > target/metric-reference.md
 	mv target/metric-reference.md docs/
-	cp crds/podpmu.io.yaml charts/podpmu/templates/crds.yaml

@@ -4,6 +4,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
   name: profilingpolicies.podpmu.io
 spec:
@@ -20,6 +21,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
     - jsonPath: .status.nodes
       name: Nodes
       type: integer
@@ -29,6 +33,13 @@ spec:
     - jsonPath: .status.matchedContainers
       name: Matched
       type: integer
+    - jsonPath: .status.series
+      name: Series
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -50,6 +61,7 @@ spec:
                 items:
                   maxLength: 63
                   minLength: 1
+                  pattern: ^ *[a-z0-9]([-a-z0-9]*[a-z0-9])? *$
                   type: string
                 maxItems: 64
                 nullable: true
@@ -70,6 +82,7 @@ spec:
                           items:
                             maxLength: 63
                             minLength: 1
+                            pattern: ^ *((0[xX])?[0-9A-Fa-f]{1,16}|[^-]+(-(0[xX])?[0-9A-Fa-f]{1,8}){2,3}) *$
                             type: string
                           maxItems: 32
                           minItems: 1
@@ -78,6 +91,7 @@ spec:
                           description: As in cpu/event=0xd1,umask=0x20/ or r20d1.
                           maxLength: 256
                           minLength: 1
+                          pattern: \S
                           type: string
                         name:
                           description: What to export it as, in the attribute event.
@@ -99,6 +113,7 @@ spec:
                     items:
                       maxLength: 256
                       minLength: 1
+                      pattern: \S
                       type: string
                     maxItems: 32
                     nullable: true
@@ -125,6 +140,9 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+                x-kubernetes-validations:
+                - message: must be before the year 9999; leave it out for no end
+                  rule: self < timestamp('9999-01-01T00:00:00Z')
               interval:
                 description: >-
                   Time between reports, from 1s to 2m. The default is 30s. Where policies
@@ -141,92 +159,110 @@ spec:
                 nullable: true
                 properties:
                   matchExpressions:
-                    description: >-
-                      matchExpressions is a list of label selector requirements. The requirements are
-                      ANDed.
+                    description: Terms that must all hold.
                     items:
-                      description: >-
-                        A label selector requirement is a selector that contains values, a key, and an
-                        operator that relates the key and values.
                       properties:
                         key:
-                          description: key is the label key that the selector applies to.
+                          maxLength: 317
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
-                          description: >-
-                            operator represents a key's relationship to a set of values. Valid operators
-                            are In, NotIn, Exists and DoesNotExist.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
                           type: string
                         values:
-                          description: >-
-                            values is an array of string values. If the operator is In or NotIn, the values
-                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
-                            array must be empty. This array is replaced during a strategic merge patch.
                           items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                             type: string
+                          maxItems: 256
                           type: array
                       required:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .values
+                        message: In and NotIn need at least one value, and the other operators take none
+                        rule: (self.operator in ['In', 'NotIn']) == (self.?values.orValue([]).size() > 0)
+                    maxItems: 32
                     type: array
                   matchLabels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
-                    description: >-
-                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
-                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
-                      "key", the operator is "In", and the values array contains only "value". The
-                      requirements are ANDed.
+                    description: Labels that must all be there, with these values.
+                    maxProperties: 32
                     type: object
+                    x-kubernetes-validations:
+                    - message: each key must be a label's name, such as app.kubernetes.io/name
+                      rule: >-
+                        self.all(key,
+                        key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                 type: object
+                x-kubernetes-map-type: atomic
               podSelector:
                 description: Pods to measure, by label. The default is all of them.
                 nullable: true
                 properties:
                   matchExpressions:
-                    description: >-
-                      matchExpressions is a list of label selector requirements. The requirements are
-                      ANDed.
+                    description: Terms that must all hold.
                     items:
-                      description: >-
-                        A label selector requirement is a selector that contains values, a key, and an
-                        operator that relates the key and values.
                       properties:
                         key:
-                          description: key is the label key that the selector applies to.
+                          maxLength: 317
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
-                          description: >-
-                            operator represents a key's relationship to a set of values. Valid operators
-                            are In, NotIn, Exists and DoesNotExist.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
                           type: string
                         values:
-                          description: >-
-                            values is an array of string values. If the operator is In or NotIn, the values
-                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
-                            array must be empty. This array is replaced during a strategic merge patch.
                           items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                             type: string
+                          maxItems: 256
                           type: array
                       required:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .values
+                        message: In and NotIn need at least one value, and the other operators take none
+                        rule: (self.operator in ['In', 'NotIn']) == (self.?values.orValue([]).size() > 0)
+                    maxItems: 32
                     type: array
                   matchLabels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
-                    description: >-
-                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
-                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
-                      "key", the operator is "In", and the values array contains only "value". The
-                      requirements are ANDed.
+                    description: Labels that must all be there, with these values.
+                    maxProperties: 32
                     type: object
+                    x-kubernetes-validations:
+                    - message: each key must be a label's name, such as app.kubernetes.io/name
+                      rule: >-
+                        self.all(key,
+                        key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                 type: object
+                x-kubernetes-map-type: atomic
               priority:
                 description: "Who gets a node's counters first: cluster policies, and then the higher number. The default is 0."
                 format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
                 nullable: true
                 type: integer
               rdt:
@@ -256,6 +292,7 @@ spec:
                     items:
                       maxLength: 256
                       minLength: 1
+                      pattern: \S
                       type: string
                     maxItems: 8
                     type: array
@@ -271,13 +308,28 @@ spec:
                     type: array
                 type: object
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .counters
+              message: counts nothing; list a set or an event
+              rule: >-
+                self.?counters.?sets.orValue(['os']).size() > 0 ||
+                self.?counters.?events.orValue([]).size() > 0 || self.?counters.?custom.orValue([]).size() > 0 ||
+                self.?rdt.?cacheOccupancy.orValue(false) || self.?rdt.?memoryBandwidth.orValue(false) ||
+                self.?uncore.?sets.orValue([]).size() > 0 || self.?uncore.?events.orValue([]).size()
+                > 0
+            - fieldPath: .counters.sets
+              message: kernel slows every pod on the node, so it is for a ClusterProfilingPolicy
+              rule: "!('kernel' in self.?counters.?sets.orValue([]))"
+            - fieldPath: .uncore.events
+              message: these reveal what other pods do, so they are for a ClusterProfilingPolicy
+              rule: self.?uncore.?events.orValue([]).size() == 0
           status:
             description: What the agents make of the policy.
             nullable: true
             properties:
               conditions:
                 default: []
-                description: Ready is true when every running container that matches is measured.
+                description: "Ready: all that it asks for is measured, as far as the machines can. Limited: it meets a ceiling for tenants."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -324,14 +376,17 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               gaps:
                 default: []
-                description: What is not measured, and why.
+                description: "What is not measured, and why: at most 16 entries, the most serious first."
                 items:
                   description: One gap, over all nodes that have it.
                   properties:
                     event:
-                      description: The event or set concerned, if it is just one.
+                      description: The events, set or field concerned.
                       nullable: true
                       type: string
                     exampleNodes:
@@ -343,7 +398,7 @@ spec:
                       type: string
                     nodes:
                       description: How many nodes have this gap.
-                      format: uint32
+                      format: uint64
                       minimum: 0.0
                       type: integer
                     reason:
@@ -362,19 +417,32 @@ spec:
               matchedContainers:
                 default: 0
                 description: Running containers that the policy selects.
-                format: uint32
+                format: uint64
                 minimum: 0.0
                 type: integer
               measuredContainers:
                 default: 0
                 description: Those of them for which at least one of its events is counted.
-                format: uint32
+                format: uint64
                 minimum: 0.0
                 type: integer
               nodes:
                 default: 0
-                description: Nodes whose agent has applied the policy as it stands.
-                format: uint32
+                description: Nodes whose agent runs, and has applied the policy as it stands.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              observedGeneration:
+                default: 0
+                description: The generation of the policy that this describes.
+                format: int64
+                type: integer
+              series:
+                default: 0
+                description: >-
+                  How many series it makes. Those that it shares with another policy count in
+                  both.
+                format: uint64
                 minimum: 0.0
                 type: integer
             type: object
@@ -389,6 +457,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
   name: clusterprofilingpolicies.podpmu.io
 spec:
@@ -405,6 +474,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
     - jsonPath: .status.nodes
       name: Nodes
       type: integer
@@ -414,6 +486,13 @@ spec:
     - jsonPath: .status.matchedContainers
       name: Matched
       type: integer
+    - jsonPath: .status.series
+      name: Series
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -435,6 +514,7 @@ spec:
                 items:
                   maxLength: 63
                   minLength: 1
+                  pattern: ^ *[a-z0-9]([-a-z0-9]*[a-z0-9])? *$
                   type: string
                 maxItems: 64
                 nullable: true
@@ -455,6 +535,7 @@ spec:
                           items:
                             maxLength: 63
                             minLength: 1
+                            pattern: ^ *((0[xX])?[0-9A-Fa-f]{1,16}|[^-]+(-(0[xX])?[0-9A-Fa-f]{1,8}){2,3}) *$
                             type: string
                           maxItems: 32
                           minItems: 1
@@ -463,6 +544,7 @@ spec:
                           description: As in cpu/event=0xd1,umask=0x20/ or r20d1.
                           maxLength: 256
                           minLength: 1
+                          pattern: \S
                           type: string
                         name:
                           description: What to export it as, in the attribute event.
@@ -484,6 +566,7 @@ spec:
                     items:
                       maxLength: 256
                       minLength: 1
+                      pattern: \S
                       type: string
                     maxItems: 32
                     nullable: true
@@ -510,6 +593,9 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+                x-kubernetes-validations:
+                - message: must be before the year 9999; leave it out for no end
+                  rule: self < timestamp('9999-01-01T00:00:00Z')
               interruptIsolatedCpus:
                 description: >-
                   Lets the agents count on nohz_full CPUs, for all policies. Each read then
@@ -532,136 +618,162 @@ spec:
                 nullable: true
                 properties:
                   matchExpressions:
-                    description: >-
-                      matchExpressions is a list of label selector requirements. The requirements are
-                      ANDed.
+                    description: Terms that must all hold.
                     items:
-                      description: >-
-                        A label selector requirement is a selector that contains values, a key, and an
-                        operator that relates the key and values.
                       properties:
                         key:
-                          description: key is the label key that the selector applies to.
+                          maxLength: 317
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
-                          description: >-
-                            operator represents a key's relationship to a set of values. Valid operators
-                            are In, NotIn, Exists and DoesNotExist.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
                           type: string
                         values:
-                          description: >-
-                            values is an array of string values. If the operator is In or NotIn, the values
-                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
-                            array must be empty. This array is replaced during a strategic merge patch.
                           items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                             type: string
+                          maxItems: 256
                           type: array
                       required:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .values
+                        message: In and NotIn need at least one value, and the other operators take none
+                        rule: (self.operator in ['In', 'NotIn']) == (self.?values.orValue([]).size() > 0)
+                    maxItems: 32
                     type: array
                   matchLabels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
-                    description: >-
-                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
-                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
-                      "key", the operator is "In", and the values array contains only "value". The
-                      requirements are ANDed.
+                    description: Labels that must all be there, with these values.
+                    maxProperties: 32
                     type: object
+                    x-kubernetes-validations:
+                    - message: each key must be a label's name, such as app.kubernetes.io/name
+                      rule: >-
+                        self.all(key,
+                        key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                 type: object
+                x-kubernetes-map-type: atomic
               nodeSelector:
                 description: Nodes on which to measure, by label. The default is all of them.
                 nullable: true
                 properties:
                   matchExpressions:
-                    description: >-
-                      matchExpressions is a list of label selector requirements. The requirements are
-                      ANDed.
+                    description: Terms that must all hold.
                     items:
-                      description: >-
-                        A label selector requirement is a selector that contains values, a key, and an
-                        operator that relates the key and values.
                       properties:
                         key:
-                          description: key is the label key that the selector applies to.
+                          maxLength: 317
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
-                          description: >-
-                            operator represents a key's relationship to a set of values. Valid operators
-                            are In, NotIn, Exists and DoesNotExist.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
                           type: string
                         values:
-                          description: >-
-                            values is an array of string values. If the operator is In or NotIn, the values
-                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
-                            array must be empty. This array is replaced during a strategic merge patch.
                           items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                             type: string
+                          maxItems: 256
                           type: array
                       required:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .values
+                        message: In and NotIn need at least one value, and the other operators take none
+                        rule: (self.operator in ['In', 'NotIn']) == (self.?values.orValue([]).size() > 0)
+                    maxItems: 32
                     type: array
                   matchLabels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
-                    description: >-
-                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
-                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
-                      "key", the operator is "In", and the values array contains only "value". The
-                      requirements are ANDed.
+                    description: Labels that must all be there, with these values.
+                    maxProperties: 32
                     type: object
+                    x-kubernetes-validations:
+                    - message: each key must be a label's name, such as app.kubernetes.io/name
+                      rule: >-
+                        self.all(key,
+                        key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                 type: object
+                x-kubernetes-map-type: atomic
               podSelector:
                 description: Pods to measure, by label. The default is all of them.
                 nullable: true
                 properties:
                   matchExpressions:
-                    description: >-
-                      matchExpressions is a list of label selector requirements. The requirements are
-                      ANDed.
+                    description: Terms that must all hold.
                     items:
-                      description: >-
-                        A label selector requirement is a selector that contains values, a key, and an
-                        operator that relates the key and values.
                       properties:
                         key:
-                          description: key is the label key that the selector applies to.
+                          maxLength: 317
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
-                          description: >-
-                            operator represents a key's relationship to a set of values. Valid operators
-                            are In, NotIn, Exists and DoesNotExist.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
                           type: string
                         values:
-                          description: >-
-                            values is an array of string values. If the operator is In or NotIn, the values
-                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
-                            array must be empty. This array is replaced during a strategic merge patch.
                           items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                             type: string
+                          maxItems: 256
                           type: array
                       required:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .values
+                        message: In and NotIn need at least one value, and the other operators take none
+                        rule: (self.operator in ['In', 'NotIn']) == (self.?values.orValue([]).size() > 0)
+                    maxItems: 32
                     type: array
                   matchLabels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
-                    description: >-
-                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
-                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
-                      "key", the operator is "In", and the values array contains only "value". The
-                      requirements are ANDed.
+                    description: Labels that must all be there, with these values.
+                    maxProperties: 32
                     type: object
+                    x-kubernetes-validations:
+                    - message: each key must be a label's name, such as app.kubernetes.io/name
+                      rule: >-
+                        self.all(key,
+                        key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                 type: object
+                x-kubernetes-map-type: atomic
               priority:
                 description: "Who gets a node's counters first: cluster policies, and then the higher number. The default is 0."
                 format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
                 nullable: true
                 type: integer
               rdt:
@@ -691,6 +803,7 @@ spec:
                     items:
                       maxLength: 256
                       minLength: 1
+                      pattern: \S
                       type: string
                     maxItems: 8
                     type: array
@@ -706,13 +819,22 @@ spec:
                     type: array
                 type: object
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .counters
+              message: counts nothing; list a set or an event
+              rule: >-
+                self.?counters.?sets.orValue(['os']).size() > 0 ||
+                self.?counters.?events.orValue([]).size() > 0 || self.?counters.?custom.orValue([]).size() > 0 ||
+                self.?rdt.?cacheOccupancy.orValue(false) || self.?rdt.?memoryBandwidth.orValue(false) ||
+                self.?uncore.?sets.orValue([]).size() > 0 || self.?uncore.?events.orValue([]).size()
+                > 0
           status:
             description: What the agents make of the policy.
             nullable: true
             properties:
               conditions:
                 default: []
-                description: Ready is true when every running container that matches is measured.
+                description: "Ready: all that it asks for is measured, as far as the machines can. Limited: it meets a ceiling for tenants."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -759,14 +881,17 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               gaps:
                 default: []
-                description: What is not measured, and why.
+                description: "What is not measured, and why: at most 16 entries, the most serious first."
                 items:
                   description: One gap, over all nodes that have it.
                   properties:
                     event:
-                      description: The event or set concerned, if it is just one.
+                      description: The events, set or field concerned.
                       nullable: true
                       type: string
                     exampleNodes:
@@ -778,7 +903,7 @@ spec:
                       type: string
                     nodes:
                       description: How many nodes have this gap.
-                      format: uint32
+                      format: uint64
                       minimum: 0.0
                       type: integer
                     reason:
@@ -797,19 +922,32 @@ spec:
               matchedContainers:
                 default: 0
                 description: Running containers that the policy selects.
-                format: uint32
+                format: uint64
                 minimum: 0.0
                 type: integer
               measuredContainers:
                 default: 0
                 description: Those of them for which at least one of its events is counted.
-                format: uint32
+                format: uint64
                 minimum: 0.0
                 type: integer
               nodes:
                 default: 0
-                description: Nodes whose agent has applied the policy as it stands.
-                format: uint32
+                description: Nodes whose agent runs, and has applied the policy as it stands.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              observedGeneration:
+                default: 0
+                description: The generation of the policy that this describes.
+                format: int64
+                type: integer
+              series:
+                default: 0
+                description: >-
+                  How many series it makes. Those that it shares with another policy count in
+                  both.
+                format: uint64
                 minimum: 0.0
                 type: integer
             type: object
@@ -824,6 +962,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
   name: profilingagentconfigs.podpmu.io
 spec:
@@ -873,6 +1012,7 @@ spec:
                       items:
                         maxLength: 63
                         minLength: 1
+                        pattern: ^ *((0[xX])?[0-9A-Fa-f]{1,16}|[^-]+(-(0[xX])?[0-9A-Fa-f]{1,8}){2,3}) *$
                         type: string
                       maxItems: 32
                       minItems: 1
@@ -881,6 +1021,7 @@ spec:
                       description: As in cpu/event=0xd1,umask=0x20/ or r20d1.
                       maxLength: 256
                       minLength: 1
+                      pattern: \S
                       type: string
                     name:
                       description: What to export it as, in the attribute event.
@@ -906,12 +1047,29 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              heldBack:
+                description: "Set while its namespace has no room for its series: how many each container would make."
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
               interruptIsolatedCpus:
                 default: false
                 type: boolean
               intervalMillis:
                 format: uint32
                 minimum: 0.0
+                type: integer
+              maxEvents:
+                description: The most events, and RMIDs, that all policies of its namespace get on a node.
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              maxRmids:
+                format: uint32
+                minimum: 0.0
+                nullable: true
                 type: integer
               memoryBandwidth:
                 default: false
@@ -1065,6 +1223,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
     helm.sh/resource-policy: keep
   name: profilingnodes.podpmu.io
 spec:
@@ -1081,6 +1240,9 @@ spec:
     - jsonPath: .status.backend
       name: Backend
       type: string
+    - jsonPath: .status.abilities.hardwarePmu
+      name: PMU
+      type: boolean
     - jsonPath: .status.measuredContainers
       name: Containers
       type: integer
@@ -1103,7 +1265,7 @@ spec:
       openAPIV3Schema:
         description: >-
           What is measured on the node of the same name, and why the rest is not. Its
-          agent owns it.
+          agent writes the status.
         properties:
           spec:
             description: "Empty: a ProfilingNode is all status."
@@ -1111,6 +1273,43 @@ spec:
           status:
             nullable: true
             properties:
+              abilities:
+                default:
+                  hardwarePmu: false
+                  partialSets: []
+                  rdt: []
+                  sets: []
+                  uncoreSets: []
+                description: What a policy could get on this node, as found when its agent started.
+                properties:
+                  hardwarePmu:
+                    default: false
+                    description: Whether it counts hardware events, such as cycles.
+                    type: boolean
+                  partialSets:
+                    default: []
+                    description: The sets of which it counts some members.
+                    items:
+                      type: string
+                    type: array
+                  rdt:
+                    default: []
+                    description: The fields of rdt that it can measure.
+                    items:
+                      type: string
+                    type: array
+                  sets:
+                    default: []
+                    description: The sets that it counts in full.
+                    items:
+                      type: string
+                    type: array
+                  uncoreSets:
+                    default: []
+                    items:
+                      type: string
+                    type: array
+                type: object
               agentVersion:
                 default: ""
                 type: string
@@ -1160,7 +1359,7 @@ spec:
                   description: Something that was asked for and is not measured.
                   properties:
                     event:
-                      description: The event or set concerned, if it is just one.
+                      description: The events, set or field concerned.
                       nullable: true
                       type: string
                     message:
@@ -1187,7 +1386,9 @@ spec:
                 type: integer
               policies:
                 default: []
-                description: The policies that select this node.
+                description: >-
+                  The cluster policies that select this node, and the namespaced ones that select
+                  a pod on it.
                 items:
                   properties:
                     config:
@@ -1200,7 +1401,7 @@ spec:
                         description: Something that was asked for and is not measured.
                         properties:
                           event:
-                            description: The event or set concerned, if it is just one.
+                            description: The events, set or field concerned.
                             nullable: true
                             type: string
                           message:
@@ -1230,6 +1431,12 @@ spec:
                       default: 0
                       description: The generation of that config that is in force.
                       format: int64
+                      type: integer
+                    series:
+                      default: 0
+                      description: How many series the policy makes here.
+                      format: uint32
+                      minimum: 0.0
                       type: integer
                   type: object
                 type: array

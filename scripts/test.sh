@@ -56,7 +56,13 @@ tier_samples() {
 
 tier_chart() {
   has_lab_tools || return 0
-  "$LAB_DIR/tools/bin/helm" lint --strict charts/podpmu --set otlp.endpoint=http://collector:4317
+  local helm values
+  for helm in "$LAB_DIR"/tools/bin/helm{,3}; do
+    for values in charts/podpmu/values*.yaml; do
+      "$helm" lint --quiet --strict charts/podpmu -f "$values" --set otlp.endpoint=http://collector:4317
+    done
+  done
+  "$LAB_DIR/tools/bin/actionlint" .github/workflows/*
   PATH=$LAB_DIR/tools/bin:$PATH "$(test_binary chart)" --ignored
 }
 

@@ -1,8 +1,9 @@
-# The defaults name the image that `make image` builds.
 image:
   repository: localhost/podpmu
   tag: dev
   pullPolicy: IfNotPresent
+# As in a pod: [{name: SECRET}].
+imagePullSecrets: []
 
 otlp:
   # Required. A Service, as in http://otel-collector.monitoring:4317, or a Collector on each node,
@@ -31,10 +32,33 @@ defaultPolicy:
   counters:
     sets: [os, ipc]
 
+# What the ProfilingPolicies of one namespace get together. Cluster policies have no ceilings.
+tenants:
+  # Lets the roles edit and admin write ProfilingPolicies, and view read them.
+  aggregateRoles: true
+  # A shorter interval is raised to this.
+  minInterval: 5s
+  # On each node. A set counts as its members.
+  maxEvents: 16
+  maxRmids: 4
+  # Whether they may use uncore.sets, which count whole sockets.
+  uncore: false
+  # In the whole cluster.
+  maxSeries: 50000
+  maxPolicies: 20
+
 # Lets policies use rdt. For that the agent sees the host's processes, has the capability
 # DAC_OVERRIDE, and can write below the host's /sys/fs.
 rdt:
   enabled: true
+
+# Lets cluster policies count tracepoints and the set kernel. For that the agent reads tracefs.
+tracepoints:
+  enabled: true
+
+# Adds the agent's SecurityContextConstraints. See values-openshift.yaml.
+openshift:
+  enabled: false
 
 # Exported as k8s.cluster.name.
 clusterName: ""
@@ -51,24 +75,39 @@ agent:
   maxHardwareEvents: 32
   # One socket's memory bandwidth in GB/s, for nodes without the annotation podpmu.io/peak-memory-bandwidth.
   peakMemoryBandwidth: null
+  # At its start the agent drops those that its node does not need.
   capabilities:
-    - PERFMON # open perf events
-    - BPF # load the programs that share the counters out
-    # Debian and Ubuntu refuse perf events without it. On other nodes the agent drops it at start.
-    - SYS_ADMIN
+    - PERFMON # to open perf events
+    - BPF # to load the programs that share the counters out
+    - SYS_ADMIN # Debian and Ubuntu refuse perf events without it
+  # These three are as in a container's securityContext. Empty means the runtime's default.
+  seccompProfile: {type: RuntimeDefault}
+  seLinuxOptions: {}
+  appArmorProfile: {}
   resources:
     requests: {cpu: 10m, memory: 64Mi}
     # BPF maps count towards this. They grow with CPUs, containers and events.
     limits: {memory: 512Mi}
   nodeSelector:
     kubernetes.io/os: linux
+  affinity: {}
   tolerations:
     - operator: Exists
+  # Without one, a full node gets no agent. With one, it may evict a pod to make room.
+  priorityClassName: ""
+  podAnnotations: {}
+  env: []
 
 operator:
+  # One leads, and the others stand by. With more than one there is a disruption budget.
+  replicas: 2
   resources:
-    requests: {cpu: 10m, memory: 32Mi}
+    requests: {cpu: 10m, memory: 64Mi}
     limits: {memory: 512Mi}
   nodeSelector:
     kubernetes.io/os: linux
+  affinity: {}
   tolerations: []
+  priorityClassName: ""
+  podAnnotations: {}
+  env: []

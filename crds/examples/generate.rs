@@ -1,6 +1,11 @@
-//! Prints the CRDs. `make generate` stores them.
+//! Rewrites the files that follow from the types. Run it from the repository's root.
+
+use std::fs;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    print!("{}", podpmu_crds::crd_manifest()?);
-    Ok(())
+    for path in ["crds/podpmu.io.yaml", "charts/podpmu/templates/crds.yaml"] {
+        fs::write(path, podpmu_crds::crd_manifest()?)?;
+    }
+    let path = "charts/podpmu/values.schema.json";
+    Ok(fs::write(path, podpmu_crds::with_default_policy(&fs::read_to_string(path)?)?)?)
 }

@@ -3,11 +3,12 @@
 use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
+use k8s_openapi::jiff::Timestamp;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::CustomEvent;
+use crate::{CustomEvent, Gap};
 
 /// A checked policy, with its defaults filled in and its namespaces resolved.
 #[derive(CustomResource, JsonSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -57,6 +58,36 @@ pub struct AgentConfigSpec {
     pub uncore_sets: Vec<String>,
     #[serde(default)]
     pub uncore_events: Vec<String>,
+    /// The most events, and RMIDs, that all policies of its namespace get on a node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_events: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_rmids: Option<u32>,
+    /// Set while its namespace has no room for its series: how many each container would make.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_back: Option<u32>,
+}
+
+impl AgentConfigSpec {
+    /// Policies are served in this order: the cluster's first, then by priority, then by name.
+    pub fn rank(&self) -> impl Ord + use<> {
+        (self.policy.namespace.is_some(), std::cmp::Reverse(self.priority), self.policy.clone())
+    }
+
+    /// Why its author wants nothing counted at `now`.
+    pub fn pause(&self, now: Timestamp) -> Option<Gap> {
+        if self.suspend {
+            return Some(Gap::new(
+                "Suspended",
+                "the policy is suspended",
+                "Set spec.suspend to false.",
+            ));
+        }
+        let has_expired = self.expires_at.as_ref().is_some_and(|it| it.0 <= now);
+        has_expired.then(|| {
+            Gap::new("Expired", "the policy has expired", "Move or remove spec.expiresAt.")
+        })
+    }
 }
 
 /// The policy that a config was compiled from.

@@ -2,20 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
 use k8s_openapi::jiff::Timestamp;
-use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
+use regex_lite::Regex;
 
 use crate::policy::{
-    MAX_CONTAINERS, MAX_CPU_MODELS, MAX_EVENT_LENGTH, MAX_EVENTS, MAX_UNCORE_EVENTS,
+    CPU_MODEL, MAX_CONTAINERS, MAX_CPU_MODELS, MAX_EVENT_LENGTH, MAX_EVENTS, MAX_UNCORE_EVENTS,
 };
-use crate::{
-    AgentConfigSpec, ClusterPolicySpec, ClusterProfilingPolicy, CounterSet, CustomEvent, PolicyRef,
-    ProfilingPolicy, Rdt, Uncore,
-};
+use crate::{AgentConfigSpec, ClusterPolicySpec, CounterSet, CustomEvent, PolicyRef, Rdt, Uncore};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(30);
 const INTERVALS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(120);
@@ -43,25 +41,6 @@ fn invalid(field: &'static str, problem: impl Into<String>) -> InvalidPolicy {
     InvalidPolicy { field, problem: problem.into() }
 }
 
-impl From<&ProfilingPolicy> for Policy {
-    fn from(policy: &ProfilingPolicy) -> Self {
-        let namespace = Some(policy.namespace().unwrap_or_default());
-        Self {
-            source: PolicyRef { namespace, name: policy.name_any() },
-            spec: ClusterPolicySpec { common: policy.spec.clone(), ..Default::default() },
-        }
-    }
-}
-
-impl From<&ClusterProfilingPolicy> for Policy {
-    fn from(policy: &ClusterProfilingPolicy) -> Self {
-        Self {
-            source: PolicyRef { namespace: None, name: policy.name_any() },
-            spec: policy.spec.clone(),
-        }
-    }
-}
-
 impl Policy {
     /// A policy file meets no API server, so this repeats the schema's limits.
     pub fn compile(&self, namespaces: &Namespaces) -> Result<AgentConfigSpec, InvalidPolicy> {
@@ -87,13 +66,15 @@ impl Policy {
         }
         selector("podSelector", &spec.pod_selector)?;
         selector("nodeSelector", &spec.node_selector)?;
+        let given_interval = spec.interval.as_deref().map_or(Ok(DEFAULT_INTERVAL), interval);
         Ok(AgentConfigSpec {
             policy: self.source.clone(),
             namespaces: self.namespaces(namespaces)?,
             pod_selector: spec.pod_selector.clone(),
             node_selector: spec.node_selector.clone(),
             containers: names("containers", spec.containers.clone(), MAX_CONTAINERS, 63)?,
-            interval_millis: interval(spec.interval.as_deref())?.as_millis() as u32,
+            interval_millis: given_interval.map_err(|it| invalid("interval", it))?.as_millis()
+                as u32,
             // Kubernetes stores whole seconds, and the operator compares with what is stored.
             expires_at: spec
                 .expires_at
@@ -114,6 +95,7 @@ impl Policy {
                 MAX_UNCORE_EVENTS,
                 MAX_EVENT_LENGTH,
             )?,
+            ..Default::default()
         })
     }
 
@@ -143,12 +125,10 @@ fn selector(field: &'static str, given: &Option<LabelSelector>) -> Result<Select
     Selector::try_from(given).map_err(|error| invalid(field, error.to_string()))
 }
 
-fn interval(given: Option<&str>) -> Result<Duration, InvalidPolicy> {
-    let Some(text) = given else { return Ok(DEFAULT_INTERVAL) };
+pub(crate) fn interval(text: &str) -> Result<Duration, String> {
     let parsed = text.parse::<kube::core::Duration>().ok().filter(|time| !time.is_negative());
-    parsed.map(Duration::from).filter(|time| INTERVALS.contains(time)).ok_or_else(|| {
-        invalid("interval", format!("{text:?} is not a time between 1s and 2m, such as 30s"))
-    })
+    let within = parsed.map(Duration::from).filter(|time| INTERVALS.contains(time));
+    within.ok_or_else(|| format!("{text:?} is not a time between 1s and 2m, such as 30s"))
 }
 
 /// Each once, in order.
@@ -177,14 +157,9 @@ fn custom(mut entries: Vec<CustomEvent>) -> Result<Vec<CustomEvent>, InvalidPoli
     Ok(entries)
 }
 
-/// VENDOR-FAMILY-MODEL with an optional stepping, or an Arm's MIDR.
 fn is_cpu_model(text: &str) -> bool {
-    let is_hex = |it: &&str| u64::from_str_radix(it.trim_start_matches("0x"), 16).is_ok();
-    match &text.to_ascii_lowercase().split('-').collect::<Vec<_>>()[..] {
-        [midr] => is_hex(midr),
-        [_, numbers @ ..] => (2..=3).contains(&numbers.len()) && numbers.iter().all(is_hex),
-        [] => false,
-    }
+    static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(CPU_MODEL).ok());
+    PATTERN.as_ref().is_some_and(|it| it.is_match(text))
 }
 
 fn names(

@@ -57,8 +57,6 @@ fn collect(value: Value, policies: &mut Vec<Policy>) -> Result<(), String> {
     let metadata = document.metadata.unwrap_or_default();
     let text =
         |key, default| metadata.get(key).and_then(Value::as_str).unwrap_or(default).to_owned();
-    let mut spec = document.spec.unwrap_or_default();
-    // Taken apart here because serde loses field paths inside a flattened struct.
     let namespace = match document.kind.as_str() {
         "ProfilingPolicy" => Some(text("namespace", "default")),
         "ClusterProfilingPolicy" => None,
@@ -71,17 +69,25 @@ fn collect(value: Value, policies: &mut Vec<Policy>) -> Result<(), String> {
     if document.api_version != API_VERSION {
         return Err(format!("apiVersion is {:?}; use {API_VERSION}", document.api_version));
     }
-    let [selector, isolated] = ["namespaceSelector", "interruptIsolatedCpus"]
-        .map(|key| Value::from(namespace.is_none().then(|| spec.remove(key))));
-    policies.push(Policy {
-        source: PolicyRef { namespace, name: text("name", "unnamed") },
-        spec: ClusterPolicySpec {
-            namespace_selector: strictly("spec.namespaceSelector.", selector)?,
-            interrupt_isolated_cpus: strictly("spec.interruptIsolatedCpus", isolated)?,
-            common: strictly("spec.", spec.into())?,
-        },
-    });
+    let spec = spec_from(document.spec.unwrap_or_default(), namespace.is_none())?;
+    policies.push(Policy { source: PolicyRef { namespace, name: text("name", "unnamed") }, spec });
     Ok(())
+}
+
+/// A cluster policy's spec, which may hold all that a namespaced one's does.
+pub fn parse_spec(spec: Value) -> Result<ClusterPolicySpec, String> {
+    spec_from(strictly::<Option<_>>("spec", spec)?.unwrap_or_default(), true)
+}
+
+/// Taken apart here because serde loses field paths inside a flattened struct.
+fn spec_from(mut spec: Map<String, Value>, of_cluster: bool) -> Result<ClusterPolicySpec, String> {
+    let [selector, isolated] = ["namespaceSelector", "interruptIsolatedCpus"]
+        .map(|key| Value::from(of_cluster.then(|| spec.remove(key))));
+    Ok(ClusterPolicySpec {
+        namespace_selector: strictly("spec.namespaceSelector.", selector)?,
+        interrupt_isolated_cpus: strictly("spec.interruptIsolatedCpus", isolated)?,
+        common: strictly("spec.", spec.into())?,
+    })
 }
 
 fn strictly<T: DeserializeOwned>(prefix: &str, value: Value) -> Result<T, String> {

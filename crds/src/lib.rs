@@ -9,21 +9,28 @@
 //! Nothing here does I/O.
 
 mod agent_config;
+mod ceilings;
 mod compile;
 mod file;
+mod gap;
 mod manifest;
 mod node;
 mod policy;
+mod rules;
+mod status;
 
 pub use agent_config::{AgentConfigSpec, PolicyRef, ProfilingAgentConfig};
+pub use ceilings::{CEILING_REACHED, Ceilings};
 pub use compile::{InvalidPolicy, Labels, Namespaces, Policy};
-pub use file::{FileError, MAX_FILE_BYTES, parse_policies};
-pub use manifest::crd_manifest;
-pub use node::{EventStatus, Gap, NodePolicyStatus, NodeSpec, NodeStatus, ProfilingNode};
+pub use file::{FileError, MAX_FILE_BYTES, parse_policies, parse_spec};
+pub use gap::Gap;
+pub use manifest::{crd_manifest, with_default_policy};
+pub use node::{Abilities, EventStatus, NodePolicyStatus, NodeSpec, NodeStatus, ProfilingNode};
 pub use policy::{
-    ClusterPolicySpec, ClusterProfilingPolicy, CounterSet, Counters, CustomEvent, PolicyGap,
-    PolicySpec, PolicyStatus, ProfilingPolicy, Rdt, Uncore, UncoreSet,
+    ClusterPolicySpec, ClusterProfilingPolicy, CounterSet, Counters, CustomEvent, PolicySpec,
+    ProfilingPolicy, Rdt, Uncore, UncoreSet,
 };
+pub use status::{PolicyGap, PolicyStatus};
 
 /// A pod with this annotation set to `"true"` is never measured.
 pub const EXCLUDE_ANNOTATION: &str = "podpmu.io/exclude";

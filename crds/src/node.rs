@@ -1,10 +1,10 @@
 //! What one agent says about its node.
 
-use std::fmt;
-
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::Gap;
 
 /// Empty: a ProfilingNode is all status.
 #[derive(CustomResource, JsonSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -12,10 +12,11 @@ use serde::{Deserialize, Serialize};
     group = "podpmu.io",
     version = "v1alpha1",
     kind = "ProfilingNode",
-    doc = "What is measured on the node of the same name, and why the rest is not. Its agent owns it.",
+    doc = "What is measured on the node of the same name, and why the rest is not. Its agent writes the status.",
     category = "podpmu",
     status = "NodeStatus",
     printcolumn = r#"{"name":"Backend","type":"string","jsonPath":".status.backend"}"#,
+    printcolumn = r#"{"name":"PMU","type":"boolean","jsonPath":".status.abilities.hardwarePmu"}"#,
     printcolumn = r#"{"name":"Containers","type":"integer","jsonPath":".status.measuredContainers"}"#,
     printcolumn = r#"{"name":"Gaps","type":"string","jsonPath":".status.gapReasons"}"#,
     printcolumn = r#"{"name":"Kernel","type":"string","priority":1,"jsonPath":".status.kernel"}"#,
@@ -34,16 +35,32 @@ pub struct NodeStatus {
     pub cgroup_version: String,
     /// bpf or cgroup: the back end that the agent tries first for each event.
     pub backend: String,
+    pub abilities: Abilities,
     /// Running containers for which at least one event is counted.
     pub measured_containers: u32,
     /// The events that are counted now.
     pub events: Vec<EventStatus>,
-    /// The policies that select this node.
+    /// The cluster policies that select this node, and the namespaced ones that select a pod on it.
     pub policies: Vec<NodePolicyStatus>,
     /// Trouble that concerns every policy, such as a failing export.
     pub gaps: Vec<Gap>,
     /// The reasons of all gaps, the policies' too, for kubectl get.
     pub gap_reasons: String,
+}
+
+/// What a policy could get on this node, as found when its agent started.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Abilities {
+    /// Whether it counts hardware events, such as cycles.
+    pub hardware_pmu: bool,
+    /// The sets that it counts in full.
+    pub sets: Vec<String>,
+    /// The sets of which it counts some members.
+    pub partial_sets: Vec<String>,
+    /// The fields of rdt that it can measure.
+    pub rdt: Vec<String>,
+    pub uncore_sets: Vec<String>,
 }
 
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -69,26 +86,7 @@ pub struct NodePolicyStatus {
     pub observed_generation: i64,
     pub matched_containers: u32,
     pub measured_containers: u32,
+    /// How many series the policy makes here.
+    pub series: u32,
     pub gaps: Vec<Gap>,
-}
-
-/// Something that was asked for and is not measured.
-#[derive(JsonSchema, Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
-pub struct Gap {
-    /// The kind of gap, as one CamelCase word.
-    pub reason: String,
-    /// The event or set concerned, if it is just one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub event: Option<String>,
-    pub message: String,
-    pub remedy: String,
-}
-
-impl fmt::Display for Gap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(event) = &self.event {
-            write!(f, "{}: ", event.escape_debug())?;
-        }
-        write!(f, "{}. {}", self.message, self.remedy)
-    }
 }

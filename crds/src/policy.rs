@@ -1,17 +1,21 @@
 //! The two kinds that users write.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Gap;
+use crate::PolicyStatus;
+use crate::rules::selector_schema;
 
 pub(crate) const MAX_CONTAINERS: usize = 64;
 pub(crate) const MAX_EVENTS: usize = 32;
 pub(crate) const MAX_CPU_MODELS: usize = 32;
 pub(crate) const MAX_UNCORE_EVENTS: usize = 8;
 pub(crate) const MAX_EVENT_LENGTH: usize = 256;
+/// An Arm's MIDR, or VENDOR-FAMILY-MODEL with an optional stepping.
+pub(crate) const CPU_MODEL: &str =
+    r"^ *((0[xX])?[0-9A-Fa-f]{1,16}|[^-]+(-(0[xX])?[0-9A-Fa-f]{1,8}){2,3}) *$";
 
 /// What to measure in the pods of this namespace. An empty spec counts the sets os and ipc.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -24,22 +28,27 @@ pub(crate) const MAX_EVENT_LENGTH: usize = 256;
     category = "podpmu",
     status = "PolicyStatus",
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"Nodes","type":"integer","jsonPath":".status.nodes"}"#,
     printcolumn = r#"{"name":"Measured","type":"integer","jsonPath":".status.measuredContainers"}"#,
     printcolumn = r#"{"name":"Matched","type":"integer","jsonPath":".status.matchedContainers"}"#,
+    printcolumn = r#"{"name":"Series","type":"integer","jsonPath":".status.series"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
 pub struct PolicySpec {
     /// Pods to measure, by label. The default is all of them.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(default, schema_with = "selector_schema")]
     pub pod_selector: Option<LabelSelector>,
     /// Nodes on which to measure, by label. The default is all of them.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(default, schema_with = "selector_schema")]
     pub node_selector: Option<LabelSelector>,
     /// Containers to measure, by name. The default is all of them, init containers included.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = MAX_CONTAINERS), inner(length(min = 1, max = 63)))]
+    #[schemars(length(max = MAX_CONTAINERS), inner(length(min = 1, max = 63), regex(pattern = r"^ *[a-z0-9]([-a-z0-9]*[a-z0-9])? *$")))]
     pub containers: Option<Vec<String>>,
     /// Time between reports, from 1s to 2m. The default is 30s. Where policies overlap, the shortest wins.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -48,12 +57,14 @@ pub struct PolicySpec {
     pub interval: Option<String>,
     /// When to stop counting, as in 2030-01-01T12:00:00Z. The policy itself stays.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[x_kube(validation = Rule::new("self < timestamp('9999-01-01T00:00:00Z')").message("must be before the year 9999; leave it out for no end"))]
     pub expires_at: Option<Time>,
     /// Releases the counters. The totals go on when this is false again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suspend: Option<bool>,
     /// Who gets a node's counters first: cluster policies, and then the higher number. The default is 0.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = i32::MIN, max = i32::MAX))]
     pub priority: Option<i32>,
     /// Events to count. The default is the sets os and ipc.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -76,15 +87,19 @@ pub struct PolicySpec {
     category = "podpmu",
     status = "PolicyStatus",
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"Nodes","type":"integer","jsonPath":".status.nodes"}"#,
     printcolumn = r#"{"name":"Measured","type":"integer","jsonPath":".status.measuredContainers"}"#,
     printcolumn = r#"{"name":"Matched","type":"integer","jsonPath":".status.matchedContainers"}"#,
+    printcolumn = r#"{"name":"Series","type":"integer","jsonPath":".status.series"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterPolicySpec {
     /// Namespaces in which to measure, by label. The default is all of them.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(default, schema_with = "selector_schema")]
     pub namespace_selector: Option<LabelSelector>,
     /// Lets the agents count on nohz_full CPUs, for all policies. Each read then interrupts them.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -102,7 +117,7 @@ pub struct Counters {
     pub sets: Option<Vec<CounterSet>>,
     /// Events as perf names them, such as instructions:u, mem_load_retired.l3_miss or {cycles,branches}.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = MAX_EVENTS), inner(length(min = 1, max = MAX_EVENT_LENGTH)))]
+    #[schemars(length(max = MAX_EVENTS), inner(length(min = 1, max = MAX_EVENT_LENGTH), regex(pattern = r"\S")))]
     pub events: Option<Vec<String>>,
     /// Raw encodings. A name may have several entries, for different CPUs.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -127,7 +142,7 @@ pub struct Uncore {
     #[schemars(length(max = 3))]
     pub sets: Vec<UncoreSet>,
     /// Events as perf names them, such as uncore_imc/clockticks/.
-    #[schemars(length(max = MAX_UNCORE_EVENTS), inner(length(min = 1, max = MAX_EVENT_LENGTH)))]
+    #[schemars(length(max = MAX_UNCORE_EVENTS), inner(length(min = 1, max = MAX_EVENT_LENGTH), regex(pattern = r"\S")))]
     pub events: Vec<String>,
 }
 
@@ -147,10 +162,10 @@ pub struct CustomEvent {
     #[schemars(length(max = 63), regex(pattern = r"^[A-Za-z0-9_.-]+$"))]
     pub name: String,
     /// As in cpu/event=0xd1,umask=0x20/ or r20d1.
-    #[schemars(length(min = 1, max = MAX_EVENT_LENGTH))]
+    #[schemars(length(min = 1, max = MAX_EVENT_LENGTH), regex(pattern = r"\S"))]
     pub event: String,
     /// The CPUs on which it means that, as in GenuineIntel-6-8F or 0x410fd0c0. podpmu-agent doctor prints a node's.
-    #[schemars(length(min = 1, max = MAX_CPU_MODELS), inner(length(min = 1, max = 63)))]
+    #[schemars(length(min = 1, max = MAX_CPU_MODELS), inner(length(min = 1, max = 63), regex(pattern = CPU_MODEL)))]
     pub cpu_models: Vec<String>,
 }
 
@@ -165,32 +180,4 @@ pub enum CounterSet {
     Topdown,
     Numa,
     Kernel,
-}
-
-/// What the agents make of the policy.
-#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct PolicyStatus {
-    /// Ready is true when every running container that matches is measured.
-    pub conditions: Vec<Condition>,
-    /// Nodes whose agent has applied the policy as it stands.
-    pub nodes: u32,
-    /// Running containers that the policy selects.
-    pub matched_containers: u32,
-    /// Those of them for which at least one of its events is counted.
-    pub measured_containers: u32,
-    /// What is not measured, and why.
-    pub gaps: Vec<PolicyGap>,
-}
-
-/// One gap, over all nodes that have it.
-#[derive(JsonSchema, Clone, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PolicyGap {
-    #[serde(flatten)]
-    pub gap: Gap,
-    /// How many nodes have this gap.
-    pub nodes: u32,
-    /// A few of them.
-    pub example_nodes: Vec<String>,
 }

@@ -36,6 +36,10 @@ fn the_stored_crds_match_the_types() {
     assert!(generated == include_str!("../podpmu.io.yaml"), "run `make generate`");
     let in_chart = include_str!("../../charts/podpmu/templates/crds.yaml");
     assert!(generated == in_chart, "run `make generate`");
+    let values = include_str!("../../charts/podpmu/values.schema.json");
+    let parse = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+    let generated = podpmu_crds::with_default_policy(values).unwrap();
+    assert!(parse(&generated) == parse(values), "run `make generate`");
 }
 
 #[test]

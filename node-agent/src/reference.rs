@@ -9,7 +9,7 @@ use crate::plan::sets::SETS;
 pub fn metric_reference() -> String {
     let metric = |event: &str| {
         let name = Name { event: event.into(), portable: true, ..Name::default() };
-        format!("`{}`", Metric::new(&name, 1.0, "").name)
+        format!("`{}`", Metric::new(&name, 1.0).name)
     };
     let generic: Vec<_> = generic_events().collect();
     let mut lines = vec![

@@ -1,93 +1,114 @@
 //! Compiles each policy into a ProfilingAgentConfig, and rolls the nodes' reports up into its status.
 //!
-//! Each pass compares all that should exist with the watched caches, and writes the difference.
+//! ```text
+//! cluster::watches ─► world ─► decide ─► cluster::writer
+//! ```
 
-mod caches;
-mod configs;
-mod default_policy;
-mod policies;
-mod rollup;
-mod writer;
+mod cluster;
+mod control;
+mod decide;
+mod health;
+mod world;
 
-use std::time::Duration;
+use std::net::IpAddr;
 
 use anyhow::Context;
 use clap::Parser;
 use kube::Client;
-use podpmu_crds::ClusterPolicySpec;
+use podpmu_crds::{Ceilings, ClusterPolicySpec, Namespaces, Policy, PolicyRef, parse_spec};
+use podpmu_telemetry::Probes;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch::Receiver;
 use tracing::Level;
 
-use crate::caches::Caches;
-use crate::writer::Writer;
+use crate::cluster::leader::Election;
+use crate::cluster::watches::Watches;
+use crate::cluster::writer::Writer;
+use crate::decide::Settings;
+use crate::health::Health;
 
-/// The least time between two passes over the statuses, which turns a burst of reports into one write.
-const STATUS_PAUSE: Duration = Duration::from_secs(1);
-const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(2);
-
-/// Compiles profiling policies into configs for the podpmu agents.
+/// Compiles profiling policies into configs for the podpmu agents, and reports on them.
 #[derive(Parser)]
 #[command(version)]
 struct Options {
     /// Keep a ClusterProfilingPolicy named podpmu-default with this spec, given as JSON
-    #[arg(long, value_name = "SPEC", value_parser = default_policy::parse)]
+    #[arg(long, value_name = "SPEC", value_parser = default_policy)]
     default_policy: Option<ClusterPolicySpec>,
+    /// The ceilings for each namespace's policies, given as JSON like the chart's tenants
+    #[arg(long, value_name = "CEILINGS", default_value = "{}", value_parser = |it: &str| serde_json::from_str::<Ceilings>(it))]
+    tenants: Ceilings,
+    /// The labels of the agents' DaemonSet and pods, which are in the operator's namespace
+    #[arg(
+        long,
+        value_name = "SELECTOR",
+        default_value = "app.kubernetes.io/name=podpmu,app.kubernetes.io/component=agent"
+    )]
+    agents: String,
     /// Make this ClusterRole own what the operator creates, so that it all goes with that role
     #[arg(long, value_name = "NAME")]
     owner_cluster_role: Option<String>,
+    /// Write only while holding this Lease, which is in the operator's namespace
+    #[arg(long, value_name = "NAME")]
+    lease: Option<String>,
+    /// This replica's name in the Lease, in Events and in its metrics
+    #[arg(long, env = "POD_NAME", value_name = "NAME", default_value = "podpmu-operator")]
+    identity: String,
+    /// Answer /livez and /readyz on port 8081 of this address
+    #[arg(long, value_name = "IP")]
+    probe_address: Option<IpAddr>,
     /// error, warn, info, debug or trace
     #[arg(long, default_value = "info", value_name = "LEVEL")]
     log_level: Level,
 }
 
+fn default_policy(json: &str) -> anyhow::Result<ClusterPolicySpec> {
+    let spec = parse_spec(serde_json::from_str(json)?).map_err(anyhow::Error::msg)?;
+    let policy = Policy { source: PolicyRef::default(), spec };
+    policy.compile(&Namespaces::new())?;
+    Ok(policy.spec)
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
-    tracing_subscriber::fmt().with_max_level(options.log_level).with_writer(std::io::stderr).init();
+    podpmu_telemetry::log_to_stderr(&["podpmu_operator", "kube_lease_manager"], options.log_level);
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let probes = Probes::serve(options.probe_address).await?;
     let client =
         Client::try_default().await.context("found no cluster: run in a pod, or set KUBECONFIG")?;
-    tokio::select! {
-        result = control(client, options) => result,
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
-    }
-}
-
-async fn control(client: Client, options: Options) -> anyhow::Result<()> {
-    let caches = Caches::start(&client, options.owner_cluster_role.as_deref()).await?;
-    tracing::info!("watching policies");
-    let write_configs = async |writer: &Writer| {
-        // Without its owner, the garbage collector would remove whatever is created.
-        let Some(owners) = caches.owners() else { return };
-        default_policy::reconcile(&caches, writer, options.default_policy.as_ref(), &owners).await;
-        configs::reconcile(&caches, writer, &owners).await;
+    let health = Health::start(options.identity.clone())?;
+    let writer = Writer::new(client.clone(), options.identity.clone(), health.clone());
+    let settings = Settings {
+        ceilings: options.tenants,
+        default_policy: options.default_policy,
+        needs_owner: options.owner_cluster_role.is_some(),
     };
-    let write_statuses = async |writer: &Writer| rollup::reconcile(&caches, writer).await;
-    tokio::join!(
-        repeat(&client, caches.specs_changed.subscribe(), Duration::ZERO, write_configs),
-        repeat(&client, caches.anything_changed.subscribe(), STATUS_PAUSE, write_statuses),
-    );
-    Ok(())
-}
-
-/// Runs a pass now, after each change, and again after one whose writes failed.
-async fn repeat(
-    client: &Client,
-    mut changes: Receiver<()>,
-    pause: Duration,
-    pass: impl AsyncFn(&Writer),
-) {
-    loop {
-        changes.mark_unchanged();
-        let writer = Writer::new(client.clone());
-        pass(&writer).await;
-        tokio::time::sleep(pause).await;
-        tokio::select! {
-            _ = changes.changed() => {}
-            () = tokio::time::sleep(PAUSE_AFTER_ERROR), if writer.failed() => {}
+    let (watches, mut election) = (Watches::default(), None);
+    let lead = || control::lead(&watches, &writer, &settings, &health);
+    let take_part = async {
+        watches.listed().await;
+        let Some(lease) = &options.lease else {
+            probes.set_ready();
+            return lead().await;
+        };
+        let leads =
+            &mut election.insert(Election::join(&client, lease, &options.identity).await).leads;
+        probes.set_ready();
+        while leads.wait_for(|it| *it).await.is_ok() {
+            tracing::info!("leading");
+            tokio::select! { () = lead() => {}, _ = leads.wait_for(|it| !it) => {} }
+            tracing::info!("standing by");
+            health.set(None);
         }
+    };
+    tokio::select! {
+        () = watches.run(&client, &options.agents, options.owner_cluster_role.as_deref()) => {}
+        () = take_part => anyhow::bail!("the election has ended"),
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
     }
+    if let Some(election) = election {
+        election.leave().await;
+    }
+    Ok(())
 }

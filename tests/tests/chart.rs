@@ -3,11 +3,29 @@
 
 use std::process::Command;
 
+use podpmu_crds::Ceilings;
+use serde_json::{Value, json};
+
 const ENDPOINT: &str = "otlp.endpoint=http://collector:4317";
 
+const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/podpmu");
+
+fn objects(variant: &str, values: &[&str]) -> Vec<Value> {
+    let manifest = render_variant(variant, &[&[ENDPOINT], values].concat()).unwrap();
+    serde_saphyr::read(&mut manifest.as_bytes()).map(Result::unwrap).collect()
+}
+
+fn find<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+    objects.iter().find(|it| it["kind"] == kind).unwrap()
+}
+
 fn render(values: &[&str]) -> Result<String, String> {
+    render_variant("values", values)
+}
+
+fn render_variant(variant: &str, values: &[&str]) -> Result<String, String> {
     let mut helm = Command::new("helm");
-    helm.args(["template", "podpmu", concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/podpmu")]);
+    helm.args(["template", "podpmu", CHART, "--values", &format!("{CHART}/{variant}.yaml")]);
     let output = helm.args(values.iter().flat_map(|value| ["--set", value])).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
@@ -19,8 +37,7 @@ fn it_suits_gitops() {
     let manifest = render(&[ENDPOINT]).unwrap();
     assert_eq!(manifest, render(&[ENDPOINT]).unwrap());
     assert!(manifest.contains("kind: DaemonSet") && !manifest.contains("helm.sh/hook"));
-    let templates =
-        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/podpmu/templates"));
+    let templates = std::fs::read_dir(format!("{CHART}/templates"));
     for template in templates.unwrap().map(|entry| entry.unwrap().path()) {
         assert!(!std::fs::read_to_string(&template).unwrap().contains("lookup "), "{template:?}");
     }
@@ -28,12 +45,77 @@ fn it_suits_gitops() {
 
 #[test]
 #[ignore = "needs helm"]
-fn what_rdt_needs_goes_with_its_switch() {
-    let [on, off] =
-        ["rdt.enabled=true", "rdt.enabled=false"].map(|it| render(&[ENDPOINT, it]).unwrap());
-    for privilege in ["hostPID: true", "\"DAC_OVERRIDE\"", "path: /sys/fs,"] {
-        assert!(on.contains(privilege) && !off.contains(privilege), "{privilege}");
+fn what_a_feature_needs_goes_with_its_switch() {
+    let on = render(&[ENDPOINT]).unwrap();
+    for (switch, privileges) in [
+        ("rdt.enabled=false", &["hostPID: true", "\"DAC_OVERRIDE\"", "path: /sys/fs,"][..]),
+        ("tracepoints.enabled=false", &["/sys/kernel/tracing"]),
+        ("tenants.aggregateRoles=false", &["aggregate-to-"]),
+    ] {
+        let off = render(&[ENDPOINT, switch]).unwrap();
+        assert!(privileges.iter().all(|it| on.contains(it) && !off.contains(it)), "{switch}");
     }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn no_variant_is_privileged_and_the_restricted_one_mounts_nothing_writable() {
+    for variant in ["values", "values-restricted", "values-openshift", "values-bottlerocket"] {
+        let objects = objects(variant, &[]);
+        let pod = &find(&objects, "DaemonSet")["spec"]["template"]["spec"];
+        let (agent, is_restricted) = (&pod["containers"][0], variant == "values-restricted");
+        assert_eq!(agent["securityContext"]["privileged"], false);
+        let mut mounts = agent["volumeMounts"].as_array().unwrap().iter();
+        assert_eq!(mounts.all(|it| it["readOnly"] == true), is_restricted);
+        assert_eq!(pod["hostPID"], !is_restricted);
+        assert_eq!(
+            agent["securityContext"]["capabilities"]["add"] == json!(["PERFMON", "BPF"]),
+            is_restricted
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn openshifts_constraints_allow_just_what_the_agent_asks_for() {
+    for rdt in ["rdt.enabled=true", "rdt.enabled=false"] {
+        let objects = objects("values-openshift", &[rdt]);
+        let constraints = find(&objects, "SecurityContextConstraints");
+        let pod = &find(&objects, "DaemonSet")["spec"]["template"]["spec"];
+        let context = &pod["containers"][0]["securityContext"];
+        assert_eq!(constraints["allowedCapabilities"], context["capabilities"]["add"]);
+        assert_eq!(constraints["allowHostPID"], pod["hostPID"]);
+        assert_eq!(context["seLinuxOptions"]["type"], "spc_t");
+        assert!(!find(&objects, "Deployment").to_string().contains("runAsUser"));
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn both_pods_take_the_usual_values() {
+    for (component, kind) in [("agent", "DaemonSet"), ("operator", "Deployment")] {
+        let class = format!("{component}.priorityClassName=high");
+        let toleration = format!("{component}.tolerations[0].key=gpu");
+        let objects = objects("values", &[&class, &toleration, "imagePullSecrets[0].name=pull"]);
+        let pod = &find(&objects, kind)["spec"]["template"]["spec"];
+        let given = [
+            &pod["priorityClassName"],
+            &pod["tolerations"][0]["key"],
+            &pod["imagePullSecrets"][0]["name"],
+        ];
+        assert_eq!(given, ["high", "gpu", "pull"]);
+        assert_eq!(find(&objects, "PodDisruptionBudget")["spec"]["maxUnavailable"], 1);
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn the_charts_ceilings_are_the_operators_own_defaults() {
+    let operator = find(&objects("values", &[]), "Deployment").clone();
+    let mut arguments =
+        operator["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap().iter();
+    let ceilings = arguments.find_map(|it| it.as_str()?.strip_prefix("--tenants=")).unwrap();
+    assert_eq!(serde_json::from_str::<Ceilings>(ceilings).unwrap(), Ceilings::default());
 }
 
 #[test]
@@ -46,6 +128,11 @@ fn bad_values_are_refused_with_the_remedy() {
         (&[ENDPOINT, "otlp.protocol=http"], "http/protobuf"),
         (&[ENDPOINT, "otlp.endpont=x"], "endpont"),
         (&[ENDPOINT, "defaultPolicy.intervall=5s"], "intervall"),
+        (&[ENDPOINT, "defaultPolicy.counters.sets={oss}"], "counters/sets/0"),
+        (&[ENDPOINT, "defaultPolicy.podSelector.app=web"], "podSelector"),
+        (&[ENDPOINT, "tenants.minInterval=500ms"], "minInterval"),
+        (&[ENDPOINT, "agent.resources.limit.memory=1Gi"], "'limit'"),
+        (&[ENDPOINT, "agent.capabilities={CAP_BPF}"], "capabilities/0"),
     ] {
         let error = render(values).unwrap_err();
         assert!(error.contains(expected), "{error}");

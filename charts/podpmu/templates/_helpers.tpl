@@ -41,15 +41,82 @@ subjects:
     namespace: {{ (first .).Release.Namespace | quote }}
 {{- end }}
 
-{{- define "podpmu.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (toString .Values.image.tag) | quote }}
-imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{/* What both components' pod templates begin with. It ends inside the spec. */}}
+{{- define "podpmu.pod" -}}
+{{- $values := get (first .).Values (last .) -}}
+metadata:
+  labels:
+    {{- include "podpmu.selector" . | nindent 4 }}
+  {{- with $values.podAnnotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+spec:
+  serviceAccountName: {{ include "podpmu.name" . }}
+  enableServiceLinks: false
+  {{- with (first .).Values.imagePullSecrets }}
+  imagePullSecrets: {{ toJson . }}
+  {{- end }}
+  {{- range $key, $value := pick $values "nodeSelector" "affinity" "tolerations" "priorityClassName" }}
+  {{- if $value }}
+  {{ $key }}: {{ toJson $value }}
+  {{- end }}
+  {{- end }}
 {{- end }}
 
-{{/* Takes a component's values. */}}
-{{- define "podpmu.placement" -}}
-nodeSelector: {{ toJson .nodeSelector }}
-tolerations: {{ toJson .tolerations }}
+{{/* What both components' containers have. It ends inside the env. */}}
+{{- define "podpmu.container" -}}
+{{- $root := first . -}}
+{{- $values := get $root.Values (last .) -}}
+name: {{ last . }}
+image: {{ printf "%s:%s" $root.Values.image.repository (toString $root.Values.image.tag) | quote }}
+imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+command: [podpmu-{{ last . }}]
+resources: {{ toJson $values.resources }}
+ports:
+  - {name: probes, containerPort: 8081}
+# It is ready for good once it has caught up with the API server. The probes are patient, since a
+# restart starts all totals anew, and rare, since each wakes the agent.
+startupProbe:
+  httpGet: {path: /readyz, port: probes}
+  periodSeconds: 1
+  failureThreshold: 86400
+readinessProbe:
+  httpGet: {path: /readyz, port: probes}
+  periodSeconds: 60
+  timeoutSeconds: 10
+livenessProbe:
+  httpGet: {path: /livez, port: probes}
+  periodSeconds: 60
+  timeoutSeconds: 10
+env:
+  - name: POD_IP
+    valueFrom: {fieldRef: {fieldPath: status.podIP}}
+  {{- include "podpmu.otlpEnv" $root.Values.otlp | nindent 2 }}
+  {{- with $root.Values.clusterName }}
+  - name: OTEL_RESOURCE_ATTRIBUTES
+    value: {{ print "k8s.cluster.name=" . | quote }}
+  {{- end }}
+  {{- range $values.env }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
+
+{{/* The Secrets with certificates. Takes (list $ "mounts") or (list $ "volumes"). */}}
+{{- define "podpmu.tls" -}}
+{{- $tls := (first .).Values.otlp.tls -}}
+{{- $wanted := last . -}}
+{{- range $name, $secret := dict "ca" $tls.caSecret "client" $tls.clientSecret }}
+{{- if and $secret (eq $wanted "mounts") }}
+- {name: {{ $name }}, mountPath: /tls/{{ $name }}, readOnly: true}
+{{- else if $secret }}
+- {name: {{ $name }}, secret: {secretName: {{ quote $secret }}}}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "podpmu.capabilities" -}}
+{{- /* resctrl's folder of groups has the mode 0555, even for root. */ -}}
+{{ concat .Values.agent.capabilities (ternary (list "DAC_OVERRIDE") (list) .Values.rdt.enabled) | uniq | toJson }}
 {{- end }}
 
 {{- define "podpmu.otlpEnv" -}}

@@ -1,5 +1,4 @@
 {{- $agent := list . "agent" -}}
-{{- $secrets := dict "ca" .Values.otlp.tls.caSecret "client" .Values.otlp.tls.clientSecret -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -12,22 +11,21 @@ spec:
   updateStrategy:
     rollingUpdate: {maxUnavailable: 10%}
   template:
-    metadata:
-      labels:
-        {{- include "podpmu.selector" $agent | nindent 8 }}
-    spec:
-      serviceAccountName: {{ include "podpmu.name" $agent }}
-      enableServiceLinks: false
+    {{- include "podpmu.pod" $agent | nindent 4 }}
       # resctrl takes the IDs of threads.
       hostPID: {{ .Values.rdt.enabled }}
-      {{- include "podpmu.placement" .Values.agent | nindent 6 }}
       containers:
-        - name: agent
-          {{- include "podpmu.image" . | nindent 10 }}
-          command: [podpmu-agent]
+        -
+          {{- include "podpmu.container" $agent | nindent 10 }}
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            {{- if .Values.rdt.enabled }}
+            - {name: PODPMU_RESCTRL_ROOT, value: /host/sys-fs/resctrl}
+            {{- end }}
           args:
             - run
             - --cgroup-root=/host/cgroup
+            - --probe-address=$(POD_IP)
             {{- with .Values.agent.peakMemoryBandwidth }}
             - {{ print "--peak-memory-bandwidth=" . | quote }}
             {{- end }}
@@ -37,28 +35,26 @@ spec:
             {{- with .Values.podLabels }}
             - {{ print "--pod-labels=" (join "," .) | quote }}
             {{- end }}
-          env:
-            - name: NODE_NAME
-              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            {{- if .Values.rdt.enabled }}
-            - {name: PODPMU_RESCTRL_ROOT, value: /host/sys-fs/resctrl}
-            {{- end }}
-            {{- include "podpmu.otlpEnv" .Values.otlp | nindent 12 }}
-            {{- with .Values.clusterName }}
-            - name: OTEL_RESOURCE_ATTRIBUTES
-              value: {{ print "k8s.cluster.name=" . | quote }}
-            {{- end }}
-          resources: {{ toJson .Values.agent.resources }}
           securityContext:
             # Kubernetes gives added capabilities to root only.
             runAsUser: 0
+            privileged: false
+            allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            seccompProfile: {type: RuntimeDefault}
+            {{- range $key, $value := pick .Values.agent "seccompProfile" "seLinuxOptions" "appArmorProfile" }}
+            {{- if $value }}
+            {{ $key }}: {{ toJson $value }}
+            {{- end }}
+            {{- end }}
             capabilities:
               drop: [ALL]
-              # resctrl's folder of groups has the mode 0555, even for root.
-              add: {{ concat .Values.agent.capabilities (ternary (list "DAC_OVERRIDE") (list) .Values.rdt.enabled) | uniq | toJson }}
+              add: {{ include "podpmu.capabilities" . }}
           volumeMounts:
+            - name: cgroup
+              mountPath: /host/cgroup
+              readOnly: true
+              # On v1 and hybrid hosts each hierarchy is a mount of its own.
+              recursiveReadOnly: IfPossible
             {{- if .Values.rdt.enabled }}
             # /sys/fs/resctrl itself exists only on some nodes, and AppArmor denies writes to that path.
             - {name: sysfs, mountPath: /host/sys-fs}
@@ -66,30 +62,21 @@ spec:
             - {name: nothing, mountPath: /host/sys-fs/cgroup, readOnly: true}
             - {name: nothing, mountPath: /host/sys-fs/bpf, readOnly: true}
             {{- end }}
-            - name: cgroup
-              mountPath: /host/cgroup
-              readOnly: true
-              # On v1 and hybrid hosts each hierarchy is a mount of its own.
-              recursiveReadOnly: IfPossible
+            {{- if .Values.tracepoints.enabled }}
             # For the IDs of tracepoints.
             - {name: tracefs, mountPath: /sys/kernel/tracing, readOnly: true}
-            {{- range $name, $secret := $secrets }}
-            {{- if $secret }}
-            - {name: {{ $name }}, mountPath: /tls/{{ $name }}, readOnly: true}
             {{- end }}
-            {{- end }}
+            {{- include "podpmu.tls" (list . "mounts") | indent 12 }}
       volumes:
+        - name: cgroup
+          hostPath: {path: /sys/fs/cgroup, type: Directory}
         {{- if .Values.rdt.enabled }}
         - name: sysfs
           hostPath: {path: /sys/fs, type: Directory}
         - {name: nothing, emptyDir: {}}
         {{- end }}
-        - name: cgroup
-          hostPath: {path: /sys/fs/cgroup, type: Directory}
+        {{- if .Values.tracepoints.enabled }}
         - name: tracefs
           hostPath: {path: /sys/kernel/tracing, type: Directory}
-        {{- range $name, $secret := $secrets }}
-        {{- if $secret }}
-        - {name: {{ $name }}, secret: {secretName: {{ quote $secret }}}}
         {{- end }}
-        {{- end }}
+        {{- include "podpmu.tls" (list . "volumes") | indent 8 }}

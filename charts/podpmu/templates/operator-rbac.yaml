@@ -6,18 +6,26 @@ kind: ClusterRole
 metadata:
   {{- include "podpmu.metadata" $operator | nindent 2 }}
 rules:
-  # To resolve namespace selectors.
+  # To match namespace and node selectors. It asks for the metadata only.
   - apiGroups: [""]
-    resources: [namespaces]
+    resources: [namespaces, nodes]
     verbs: [list, watch]
-  # To read the policies and the nodes' reports.
+  # To read the policies.
   - apiGroups: [podpmu.io]
-    resources: [profilingpolicies, clusterprofilingpolicies, profilingnodes]
+    resources: [profilingpolicies, clusterprofilingpolicies]
     verbs: [list, watch]
+  # To keep one for each node that has an agent, and to read the agent's report in it.
+  - apiGroups: [podpmu.io]
+    resources: [profilingnodes]
+    verbs: [list, watch, create, delete]
   # To sum those reports up.
   - apiGroups: [podpmu.io]
     resources: [profilingpolicies/status, clusterprofilingpolicies/status]
     verbs: [patch]
+  # To tell of changes, in the policy's own namespace. A repeated Event is a patch.
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
   # To compile the policies.
   - apiGroups: [podpmu.io]
     resources: [profilingagentconfigs]
@@ -35,3 +43,37 @@ rules:
     resources: [clusterroles]
     resourceNames: [{{ include "podpmu.name" $operator }}]
     verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "podpmu.metadata" $operator | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+rules:
+  # To know which nodes have a working agent.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  # To know how many should have one.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
+  # To elect a leader.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ include "podpmu.name" $operator }}]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "podpmu.metadata" $operator | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "podpmu.name" $operator }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "podpmu.name" $operator }}
+    namespace: {{ .Release.Namespace | quote }}

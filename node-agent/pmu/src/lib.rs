@@ -1,11 +1,13 @@
 //! All of podpmu that touches the kernel, and all of its `unsafe`.
 //!
 //! [`events`] turns names into encodings, [`cgroup`] follows the cgroup tree, and [`counters`]
-//! counts the one in the other. [`machine`] and [`privileges`] say what is possible here.
+//! counts the one in the other. [`machine`], [`privileges`] and [`confinement`] say what is
+//! possible here.
 //! [`resctrl`] monitors caches and memory by thread, and [`topology`] says where CPUs and caches sit.
 #![allow(unsafe_code)]
 
 pub mod cgroup;
+pub mod confinement;
 pub mod counters;
 pub mod cpu_model;
 pub mod cpus;

@@ -1,15 +1,21 @@
 //! What this process may do, and what it would need.
 
+use std::path::Path;
+
+use landlock::{ABI, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules};
+use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
-use crate::{Problem, Reason, read_trimmed};
+use crate::confinement::{Confinement, Refused};
+use crate::{Problem, Reason, machine, read_trimmed};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Privileges {
     pub perfmon: bool,
     pub bpf: bool,
     pub sys_admin: bool,
+    pub sys_resource: bool,
     /// `kernel.perf_event_paranoid`; absent if the kernel has no perf events.
     pub paranoid: Option<i32>,
 }
@@ -21,6 +27,7 @@ impl Privileges {
             perfmon: held.contains(CapabilitySet::PERFMON),
             bpf: held.contains(CapabilitySet::BPF),
             sys_admin: held.contains(CapabilitySet::SYS_ADMIN),
+            sys_resource: held.contains(CapabilitySet::SYS_RESOURCE),
             paranoid: read_trimmed("/proc/sys/kernel/perf_event_paranoid")
                 .and_then(|n| n.parse().ok()),
         }
@@ -32,11 +39,16 @@ impl Privileges {
     }
 
     /// Explains EACCES or EPERM from `perf_event_open`.
-    pub(crate) fn perf_denied(&self) -> Problem {
+    pub(crate) fn perf_denied(&self, errno: Errno) -> Problem {
         let (cause, remedy) = if self.sys_admin || (self.perfmon && !self.needs_sys_admin()) {
+            if let Some(problem) =
+                Confinement::current().blame("open perf events", Refused::Call(Some(errno)))
+            {
+                return problem;
+            }
             (
-                "the capabilities suffice, so seccomp, SELinux, AppArmor or a user namespace refuses it",
-                "Allow perf_event_open in that profile, and run in the host's user namespace.",
+                "the capabilities suffice, so a user namespace or a security module refuses it",
+                "Run in the host's user namespace, and look at the kernel log.",
             )
         } else if self.needs_sys_admin() {
             (
@@ -57,19 +69,45 @@ impl Privileges {
     }
 }
 
-/// Gives up CAP_SYS_ADMIN where the narrower capabilities do. Capabilities belong to a thread, so
-/// call this before starting any.
-pub fn drop_unneeded() -> Result<(), Problem> {
+/// What the agent will do on this machine, beyond opening perf events.
+pub struct Needs<'a> {
+    pub bpf: bool,
+    /// Where resctrl is mounted, if it is.
+    pub resctrl: Option<&'a Path>,
+}
+
+/// Gives up every capability that is not needed, and the right to write any file but resctrl's.
+/// Both belong to a thread, so call this before starting any.
+pub fn keep_only(needs: &Needs<'_>) -> Result<(), Problem> {
     let held = Privileges::current();
-    if held.needs_sys_admin() || !(held.sys_admin && held.perfmon && held.bpf) {
-        return Ok(());
-    }
+    let narrower_do = !held.needs_sys_admin() && held.perfmon && (held.bpf || !needs.bpf);
+    let kept = [
+        (CapabilitySet::PERFMON, true),
+        (CapabilitySet::BPF, needs.bpf),
+        (CapabilitySet::SYS_ADMIN, !narrower_do),
+        // BPF maps count as locked memory there.
+        (CapabilitySet::SYS_RESOURCE, needs.bpf && machine::kernel_is_older_than([5, 11])),
+        (CapabilitySet::DAC_OVERRIDE, needs.resctrl.is_some()),
+        // Under sudo, the certificates and the event tables may be a user's own.
+        (CapabilitySet::DAC_READ_SEARCH, true),
+    ];
+    let kept: CapabilitySet = kept.into_iter().filter(|it| it.1).map(|it| it.0).collect();
     let dropped = capabilities(None).and_then(|mut sets| {
-        sets.effective.remove(CapabilitySet::SYS_ADMIN);
-        sets.permitted.remove(CapabilitySet::SYS_ADMIN);
+        for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {
+            *set &= kept;
+        }
         set_capabilities(None, sets)
     });
-    dropped.map_err(|error| Problem::kernel("drop CAP_SYS_ADMIN", error))
+    dropped.map_err(|error| Problem::kernel("drop capabilities", error))?;
+
+    // Older runtimes leave the mounts below a read-only one writable, and on v1 and hybrid hosts
+    // those are the cgroup hierarchies. On a kernel without Landlock this does nothing.
+    let writes = AccessFs::from_write(ABI::V3);
+    (Ruleset::default().handle_access(writes).and_then(Ruleset::create))
+        .and_then(|it| it.add_rules(path_beneath_rules(needs.resctrl, writes)))
+        .and_then(|it| it.restrict_self())
+        .map(drop)
+        .map_err(|error| Problem::kernel("give up writing to files", error))
 }
 
 /// Raises the limit on descriptors as far as allowed, and returns it.
@@ -86,13 +124,13 @@ mod tests {
     #[test]
     fn a_denial_names_what_is_missing() {
         let cause = |perfmon, sys_admin, level| {
-            Privileges { perfmon, sys_admin, bpf: true, paranoid: Some(level) }
-                .perf_denied()
+            Privileges { perfmon, sys_admin, bpf: true, sys_resource: false, paranoid: Some(level) }
+                .perf_denied(rustix::io::Errno::ACCESS)
                 .message
         };
         assert!(cause(false, false, 2).contains("lacks CAP_PERFMON"));
         assert!(cause(true, false, 3).contains("CAP_SYS_ADMIN"));
-        assert!(cause(true, false, 2).contains("seccomp"));
-        assert!(cause(false, true, 4).contains("seccomp"));
+        assert!(cause(true, false, 2).ends_with("refuses it"));
+        assert!(cause(false, true, 4).ends_with("refuses it"));
     }
 }

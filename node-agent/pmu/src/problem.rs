@@ -24,6 +24,7 @@ pub enum Reason {
     NoCgroups,
     BpfUnavailable,
     LimitReached,
+    CeilingReached,
     KernelError,
 }
 

@@ -187,6 +187,9 @@ pub fn no_rmid() -> Problem {
 }
 
 fn explain(error: &io::Error) -> Problem {
+    if let Some(problem) = crate::confinement::blame_for_file("write to resctrl", error) {
+        return problem;
+    }
     match Errno::from_io_error(error) {
         // EBUSY means that freed RMIDs wait in limbo until their cache lines are gone.
         Some(Errno::NOSPC | Errno::BUSY) => no_rmid(),

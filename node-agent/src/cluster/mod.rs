@@ -1,4 +1,4 @@
-//! The agent's side of the API server: three watches, and its own ProfilingNode.
+//! The agent's side of the API server: what to measure, and its own ProfilingNode.
 
 mod pod;
 mod status;
@@ -6,28 +6,28 @@ mod watch;
 
 use anyhow::Context;
 use kube::Client;
-use podpmu_crds::NodeStatus;
+use podpmu_telemetry::Probes;
+pub use status::Report;
 use tokio::sync::{mpsc, watch::Sender};
 
 use crate::engine::Update;
 
 pub struct Cluster {
     pub updates: mpsc::Receiver<Update>,
-    pub status: Sender<NodeStatus>,
+    pub status: Sender<Option<Report>>,
 }
 
 /// Starts the tasks. They retry for ever, and counting goes on while the API server is away.
-pub async fn connect(node: &str) -> anyhow::Result<Cluster> {
+pub async fn connect(node: &str, probes: Probes) -> anyhow::Result<Cluster> {
     let client = Client::try_default().await.ok().context(
         "found no cluster: there is neither a service account nor a usable kubeconfig. \
          To run without one, give --policy FILE.",
     )?;
     let (updates, receiver) = mpsc::channel(256);
-    let (status, wanted) = tokio::sync::watch::channel(NodeStatus::default());
-    let (node_uid, owner) = tokio::sync::watch::channel(None);
+    let (status, wanted) = tokio::sync::watch::channel(None);
     tokio::spawn(watch::configs(client.clone(), updates.clone()));
     tokio::spawn(watch::pods(client.clone(), node.to_owned(), updates.clone()));
-    tokio::spawn(watch::node(client.clone(), node.to_owned(), updates, node_uid));
-    tokio::spawn(status::publish(client, node.to_owned(), wanted, owner));
+    tokio::spawn(watch::node(client.clone(), node.to_owned(), updates));
+    tokio::spawn(status::publish(client, node.to_owned(), wanted, probes));
     Ok(Cluster { updates: receiver, status })
 }

@@ -6,13 +6,14 @@ use std::pin::pin;
 
 use futures_util::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::Node;
-use kube::core::{DeserializeGuard, PartialObjectMeta};
+use kube::core::{ObjectMeta, PartialObjectMeta};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{Config, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use podpmu_crds::{PAUSED_ANNOTATION, PEAK_BANDWIDTH_ANNOTATION, ProfilingAgentConfig};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 
 use super::pod::ApiPod;
 use crate::discovery::Pod;
@@ -20,7 +21,16 @@ use crate::engine::{NodeState, Update};
 use crate::plan::Rule;
 use crate::text::gigabytes;
 
-fn events<K>(client: Client, config: Config) -> impl Stream<Item = Event<K>>
+/// Its spec is parsed apart, so that a malformed one cannot stall the watch.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = ProfilingAgentConfig)]
+struct ApiConfig {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    spec: serde_json::Value,
+}
+
+pub fn events<K>(client: Client, config: Config) -> impl Stream<Item = Event<K>>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
@@ -34,8 +44,7 @@ where
 }
 
 pub async fn configs(client: Client, updates: mpsc::Sender<Update>) {
-    let mut events =
-        pin!(events::<DeserializeGuard<ProfilingAgentConfig>>(client, Config::default()));
+    let mut events = pin!(events::<ApiConfig>(client, Config::default()));
     let (mut rules, mut listing) = (BTreeMap::new(), true);
     while let Some(event) = events.next().await {
         match event {
@@ -53,10 +62,9 @@ pub async fn configs(client: Client, updates: mpsc::Sender<Update>) {
     }
 }
 
-fn rule(config: DeserializeGuard<ProfilingAgentConfig>) -> Option<Rule> {
-    let (name, generation) = (config.name_any(), config.meta().generation.unwrap_or_default());
-    let spec = config.0.map(|config| config.spec).map_err(|invalid| anyhow::anyhow!(invalid.error));
-    let rule = spec.and_then(|spec| Rule::new(name.clone(), generation, spec));
+fn rule(ApiConfig { metadata, spec }: ApiConfig) -> Option<Rule> {
+    let name = metadata.name.unwrap_or_default();
+    let rule = Rule::parse(name.clone(), metadata.generation.unwrap_or_default(), &spec);
     rule.inspect_err(|error| tracing::warn!("ignoring ProfilingAgentConfig {name}: {error}")).ok()
 }
 
@@ -83,19 +91,13 @@ pub async fn pods(client: Client, node: String, updates: mpsc::Sender<Update>) {
     }
 }
 
-pub async fn node(
-    client: Client,
-    name: String,
-    updates: mpsc::Sender<Update>,
-    uid: watch::Sender<Option<String>>,
-) {
+pub async fn node(client: Client, name: String, updates: mpsc::Sender<Update>) {
     let config = Config::default().fields(&format!("metadata.name={name}"));
     let mut events = pin!(events::<PartialObjectMeta<Node>>(client, config));
     let (mut known, mut last_peak) = (None, None);
     while let Some(event) = events.next().await {
         match event {
             Event::InitApply(node) | Event::Apply(node) => {
-                uid.send_if_modified(|uid| std::mem::replace(uid, node.uid()) != node.uid());
                 let paused = node
                     .annotations()
                     .get(PAUSED_ANNOTATION)

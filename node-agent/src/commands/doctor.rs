@@ -6,19 +6,19 @@ use std::rc::Rc;
 
 use clap::Args;
 use podpmu_crds::{AgentConfigSpec, Gap};
+use podpmu_pmu::confinement::Confinement;
 use podpmu_pmu::counters::{Backend, trial};
 use podpmu_pmu::events::{Catalog, Pmu};
 use podpmu_pmu::resctrl::Resctrl;
-use podpmu_pmu::topology::Topology;
 use podpmu_pmu::{Problem, Reason, cpus, machine};
 use serde::Serialize;
 
 use super::{Counting, Format};
 use crate::plan::sets::SETS;
 use crate::plan::{Rule, gap};
-use crate::sources::Settings;
 use crate::sources::counters::CounterSource;
-use crate::sources::uncore::{self, Uncore, probes};
+use crate::sources::uncore::probes;
+use crate::sources::{Settings, abilities};
 use crate::text::printable;
 
 /// From AWS's, GCP's and Hyper-V's documentation; none has been tried.
@@ -43,6 +43,8 @@ struct Findings {
     cpu_model: Option<String>,
     /// For a policy's cpuModels.
     cpu_ids: Vec<String>,
+    /// The security profiles that it ran under.
+    confinement: Vec<String>,
     checks: Vec<Check>,
     /// How to get a whole PMU.
     clouds: [&'static str; 3],
@@ -80,6 +82,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         kernel: machine::kernel_release(),
         cpu_model: machine::cpu_model_name(),
         cpu_ids,
+        confinement: Confinement::current().names(),
         checks,
         clouds: CLOUDS,
     };
@@ -99,7 +102,7 @@ fn check(settings: &Settings, catalog: &Catalog) -> anyhow::Result<(Vec<Check>, 
         Vec::new(),
     )];
     let rule = |set: &str| {
-        Rule::new(set.into(), 0, AgentConfigSpec { sets: vec![set.into()], ..Default::default() })
+        Rule::everywhere(AgentConfigSpec { sets: vec![set.into()], ..Default::default() })
     };
     let start = |backend| CounterSource::start(Settings { backend, ..settings.clone() });
 
@@ -107,7 +110,7 @@ fn check(settings: &Settings, catalog: &Catalog) -> anyhow::Result<(Vec<Check>, 
         let name = format!("{backend} back end");
         checks.push(match start(Some(backend)) {
             Ok(mut source) => {
-                source.apply(&[rule("os")?]);
+                source.apply(&[rule("os")]);
                 let gaps = source.gaps(0).into_iter().map(|gap| Gap { event: None, ..gap });
                 Check::new(&name, String::new(), gaps.collect())
             }
@@ -118,7 +121,7 @@ fn check(settings: &Settings, catalog: &Catalog) -> anyhow::Result<(Vec<Check>, 
     let mut source = start(None)?;
     let mut can_count = false;
     for set in SETS {
-        source.apply(&[rule(set.name)?]);
+        source.apply(&[rule(set.name)]);
         let counted: Vec<_> = source.counted.values().map(|it| it.status.name.as_str()).collect();
         can_count |= !counted.is_empty();
         checks.push(Check::new(&format!("set {}", set.name), counted.join(", "), source.gaps(0)));
@@ -134,13 +137,8 @@ fn check(settings: &Settings, catalog: &Catalog) -> anyhow::Result<(Vec<Check>, 
         }
         Err(problem) => Check::failed("rdt", &problem),
     });
-    let topology = Topology::read(&settings.roots.sys);
     for set in probes::SETS {
-        let (mut uncore, spec) = (
-            Uncore::default(),
-            AgentConfigSpec { uncore_sets: vec![set.into()], ..Default::default() },
-        );
-        uncore.apply(&[Rule::new(set.into(), 0, spec)?], &settings.roots, &topology, uncore::open);
+        let uncore = abilities::try_uncore(set, settings);
         checks.push(Check::new(
             &format!("uncore {set}"),
             if uncore.is_counting() { "opens" } else { "" }.into(),
@@ -162,7 +160,6 @@ fn check_pmu(settings: &Settings, catalog: &Catalog) -> Check {
     };
     match describe() {
         Ok(detail) => Check::new("hardware PMU", detail, Vec::new()),
-
         Err(problem) => Check::failed("hardware PMU", &problem),
     }
 }
@@ -189,6 +186,9 @@ fn render(findings: &Findings) -> String {
         ),
         String::new(),
     ];
+    if !findings.confinement.is_empty() {
+        lines.insert(1, format!("Confined by {}", findings.confinement.join(", ")));
+    }
     let mut explained = Vec::new();
     for check in &findings.checks {
         let verdict = if check.ok {

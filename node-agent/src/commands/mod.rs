@@ -5,7 +5,6 @@ mod events;
 mod policy_file;
 mod run;
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -14,8 +13,6 @@ use podpmu_pmu::cgroup::Hierarchy;
 use podpmu_pmu::counters::Backend;
 use podpmu_pmu::events::Roots;
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::sources::Settings;
 
@@ -97,22 +94,18 @@ impl Counting {
         let hierarchy = Hierarchy::find(
             &self.cgroup_root.clone().unwrap_or_else(|| roots.sys.join("fs/cgroup")),
         )?;
-        let resctrl = self.resctrl_root.clone().unwrap_or_else(|| roots.sys.join("fs/resctrl"));
-        Ok(Settings { roots, hierarchy, resctrl, backend, cap: self.max_hardware_events.into() })
+        let (resctrl, cap) = (self.resctrl(), self.max_hardware_events.into());
+        Ok(Settings { roots, hierarchy, resctrl, backend, cap })
+    }
+
+    fn resctrl(&self) -> PathBuf {
+        self.resctrl_root.clone().unwrap_or_else(|| self.roots.sys_root.join("fs/resctrl"))
     }
 }
 
 impl Cli {
     pub fn execute(self) -> anyhow::Result<ExitCode> {
-        // Libraries stay quiet: what fails in them is reported once, with its remedy.
-        let targets = Targets::new()
-            .with_targets(["podpmu_agent", "podpmu_pmu"].map(|it| (it, self.log_level)));
-        let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-        if std::io::stderr().is_terminal() {
-            tracing_subscriber::registry().with(log.without_time()).with(targets).init();
-        } else {
-            tracing_subscriber::registry().with(log).with(targets).init();
-        }
+        podpmu_telemetry::log_to_stderr(&["podpmu_agent", "podpmu_pmu"], self.log_level);
         match self.command {
             Command::Run(options) => run::run(options),
             Command::Doctor(options) => doctor::run(&options),

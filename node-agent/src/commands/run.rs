@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::future::pending;
+use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -13,16 +14,21 @@ use podpmu_crds::NodeStatus;
 use podpmu_pmu::cgroup::{Claim, Hierarchy};
 use podpmu_pmu::counters::Backend;
 use podpmu_pmu::cpus::Hotplug;
-use podpmu_pmu::{cpus, machine, privileges};
+use podpmu_pmu::privileges::{self, Needs};
+use podpmu_pmu::resctrl::Resctrl;
+use podpmu_pmu::{cpus, machine};
+use podpmu_telemetry::Probes;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::{Counting, policy_file};
-use crate::cluster::{self, Cluster};
+use crate::cluster::{self, Cluster, Report};
 use crate::engine::{Engine, Update};
 use crate::export::otlp::{self, Queue};
 use crate::export::{NodeIdentity, Output};
+use crate::plan::Rule;
+use crate::sources::abilities;
 use crate::sources::counters::CounterSource;
 use crate::text::{gigabytes, printable};
 
@@ -54,6 +60,9 @@ pub struct Options {
     /// Pod labels to export, with commas between them
     #[arg(long, value_delimiter = ',', value_name = "KEYS")]
     pod_labels: Vec<String>,
+    /// Answer /livez and /readyz on port 8081 of this address
+    #[arg(long, value_name = "IP")]
+    probe_address: Option<IpAddr>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -72,30 +81,41 @@ enum BackendChoice {
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    privileges::drop_unneeded()?;
+    let rules = options.policy.as_deref().map(policy_file::load).transpose()?;
+    let resctrl = options.counting.resctrl();
+    privileges::keep_only(&Needs {
+        bpf: !matches!(options.backend, BackendChoice::Cgroup),
+        resctrl: Resctrl::open(&resctrl).is_ok().then_some(&resctrl),
+    })?;
     cpus::stay_off_isolated(&options.counting.roots.sys_root);
     // One thread does it all: an interval takes milliseconds, and waking others costs more.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(start(options));
+    let result = runtime.block_on(start(options, rules));
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     result
 }
 
-async fn start(options: Options) -> Result<ExitCode> {
+async fn start(options: Options, rules: Option<Vec<Rule>>) -> Result<ExitCode> {
     let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-    let rules = options.policy.as_deref().map(policy_file::load).transpose()?;
+    let probes = Probes::serve(options.probe_address).await?;
     let name = options.node_name.unwrap_or_else(machine::host_name);
     let node = NodeIdentity::new(name, rules.is_none(), options.pod_labels);
     let (output, export) = match options.output {
         OutputKind::Otlp => {
-            let (queue, sender) = otlp::start(otlp::Settings::from_environment()?, &node)?;
+            let (queue, sender) = otlp::start(&node)?;
             (Output::otlp(queue.clone()), Some((queue, sender)))
         }
         OutputKind::Table => (Output::table(), None),
         OutputKind::Json => (Output::json(), None),
     };
-    let cluster = if rules.is_none() { Some(cluster::connect(&node.name).await?) } else { None };
+    let cluster = match rules {
+        None => Some(cluster::connect(&node.name, probes).await?),
+        Some(_) => {
+            probes.set_ready();
+            None
+        }
+    };
     let backend = match options.backend {
         BackendChoice::Auto => None,
         BackendChoice::Bpf => Some(Backend::Bpf),
@@ -107,8 +127,9 @@ async fn start(options: Options) -> Result<ExitCode> {
     };
     // Before the CPUs are first listed, so that no change falls between.
     let hotplug = readable(Hotplug::watch()?)?;
+    let abilities = cluster.as_ref().map(|_| abilities::find(&settings)).unwrap_or_default();
     let mut engine = Engine::new(CounterSource::start(settings)?, output, node, rules);
-    engine.peak_bandwidth = options.peak_memory_bandwidth;
+    (engine.peak_bandwidth, engine.abilities) = (options.peak_memory_bandwidth, abilities);
 
     let (queue, sender) = export.unzip();
     let mut agent =
@@ -239,8 +260,9 @@ impl Agent {
     fn publish_status(&mut self) {
         let status = self.engine.status();
         self.log_news(&status);
-        if let Some(cluster) = &self.cluster {
-            cluster.status.send_if_modified(|old| std::mem::replace(old, status) != *old);
+        if let Some(cluster) = self.cluster.as_ref().filter(|_| self.engine.is_informed()) {
+            let report = Some(Report::new(status, self.engine.revision));
+            cluster.status.send_if_modified(|old| std::mem::replace(old, report) != *old);
         }
     }
 

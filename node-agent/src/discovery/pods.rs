@@ -82,8 +82,9 @@ impl Pods {
         }
     }
 
-    pub fn forget_deleted(&mut self, has_containers: impl Fn(&str) -> bool) {
-        self.0.retain(|key, pod| !pod.deleted || has_containers(key));
+    /// Says whether it forgot any.
+    pub fn forget_deleted(&mut self, has_containers: impl Fn(&str) -> bool) -> bool {
+        self.0.extract_if(|key, pod| pod.deleted && !has_containers(key)).count() > 0
     }
 }
 

@@ -12,7 +12,7 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
-use podpmu_crds::Labels;
+use podpmu_crds::{Abilities, Labels};
 use podpmu_pmu::cgroup::{CgroupId, Change};
 
 use self::workloads::{Origin, Workloads};
@@ -51,6 +51,7 @@ pub struct Engine {
     others: Sources,
     /// For a node that states none.
     pub peak_bandwidth: Option<f64>,
+    pub abilities: Abilities,
     node_due: Option<Instant>,
     pub output: Output,
     node: NodeIdentity,
@@ -58,7 +59,11 @@ pub struct Engine {
     /// Absent without a cluster.
     pods: Option<Pods>,
     node_state: Option<NodeState>,
-    all_rules: Vec<Rule>,
+    /// Absent until the cluster has listed them.
+    all_rules: Option<Vec<Rule>>,
+    has_listed_pods: bool,
+    /// How often the policies or the node have changed.
+    pub revision: u64,
     /// The rules that select this node, in the order in which they are served.
     rules: Vec<Rule>,
     workloads: Workloads,
@@ -67,7 +72,8 @@ pub struct Engine {
     /// Intervals count from here, so that workloads with the same one share a read and a request.
     epoch: Instant,
     settle_at: Option<Instant>,
-    next_expiry: Option<Instant>,
+    /// When to choose the rules again, because one expires or its last pod has gone.
+    choose_at: Option<Instant>,
     status_is_stale: bool,
 }
 
@@ -82,6 +88,7 @@ impl Engine {
         let mut engine = Self {
             others: Sources::new(&source.settings),
             peak_bandwidth: None,
+            abilities: Abilities::default(),
             node_due: None,
             source,
             output,
@@ -89,13 +96,15 @@ impl Engine {
             health: Health::new(),
             pods: rules.is_none().then(Pods::default),
             node_state: rules.as_ref().map(|_| NodeState::default()),
-            all_rules: rules.unwrap_or_default(),
+            has_listed_pods: rules.is_some(),
+            all_rules: rules,
+            revision: 0,
             rules: Vec::new(),
             workloads: Workloads::default(),
             stale: BTreeSet::new(),
             epoch: Instant::now(),
             settle_at: None,
-            next_expiry: None,
+            choose_at: None,
             status_is_stale: true,
         };
         engine.absorb([]);
@@ -109,6 +118,11 @@ impl Engine {
         self.source.counters.descriptor()
     }
 
+    /// Whether it has heard all that the cluster had to say. Until then its status is no news.
+    pub fn is_informed(&self) -> bool {
+        self.node_state.is_some() && self.all_rules.is_some() && self.has_listed_pods
+    }
+
     /// Whether the status may have changed since the last call.
     pub fn take_status_change(&mut self) -> bool {
         std::mem::take(&mut self.status_is_stale)
@@ -120,12 +134,13 @@ impl Engine {
         let has_come = |time: Option<Instant>| time.is_some_and(|it| it <= Instant::now());
         let mut must_plan = has_come(self.source.replan_at);
         let mut rules_may_differ =
-            has_come(self.next_expiry) || (self.pods.is_none() && self.rules.is_empty());
+            has_come(self.choose_at) || (self.pods.is_none() && self.rules.is_empty());
         for update in updates {
             changed = true;
-            rules_may_differ |= matches!(update, Update::Rules(_) | Update::Node(_));
+            rules_may_differ |= !matches!(update, Update::Cpus);
+            self.revision += u64::from(matches!(update, Update::Rules(_) | Update::Node(_)));
             match (update, &mut self.pods) {
-                (Update::Rules(rules), _) => self.all_rules = rules,
+                (Update::Rules(rules), _) => self.all_rules = Some(rules),
                 (Update::Node(state), _) => self.node_state = Some(state),
                 (Update::Cpus, _) => must_plan = true,
                 (Update::Pod(pod), Some(pods)) => {
@@ -136,6 +151,7 @@ impl Engine {
                 }
                 (Update::AllPods(all), Some(pods)) => {
                     pods.replace(all);
+                    self.has_listed_pods = true;
                     self.stale.extend(self.workloads.all.keys());
                 }
                 (_, None) => {}
@@ -192,11 +208,14 @@ impl Engine {
     }
 
     fn choose_rules(&mut self) -> Vec<Rule> {
-        let Some(node) = &self.node_state else { return Vec::new() };
+        self.choose_at = None;
+        let (Some(node), Some(all)) = (&self.node_state, &self.all_rules) else {
+            return Vec::new();
+        };
         let now = Timestamp::now();
-        let rules = Rule::for_node(&self.all_rules, &node.labels, node.paused, now);
+        let rules = Rule::for_node(all, &node.labels, node.paused, self.pods.as_ref(), now);
         let soonest = rules.iter().filter_map(|rule| rule.expires_in(now)).min();
-        self.next_expiry = soonest.map(|left| Instant::now() + left.min(EXPIRY_CHECK));
+        self.choose_at = soonest.map(|left| Instant::now() + left.min(EXPIRY_CHECK));
         rules
     }
 

@@ -37,7 +37,7 @@ impl Engine {
     pub fn next_due(&self) -> Option<Instant> {
         let own = [
             self.settle_at,
-            self.next_expiry,
+            self.choose_at,
             self.source.replan_at,
             self.source.read_at,
             self.others.next_due(),
@@ -187,8 +187,10 @@ impl Engine {
                 .into_iter()
                 .for_each(|cgroup| self.source.counters.select(cgroup, [].into()));
         }
-        if let Some(pods) = &mut self.pods {
-            pods.forget_deleted(|pod| !self.workloads.of_pod(pod).is_empty());
+        if let Some(pods) = &mut self.pods
+            && pods.forget_deleted(|pod| !self.workloads.of_pod(pod).is_empty())
+        {
+            self.choose_at = Some(now);
         }
     }
 }

@@ -15,35 +15,7 @@ const MAX_NAMED: usize = 5;
 
 impl Engine {
     pub fn status(&self) -> NodeStatus {
-        let mut policies = Vec::new();
-        for (index, (rule, grant)) in self.rules.iter().zip(&self.source.plan.grants).enumerate() {
-            let mut status = NodePolicyStatus {
-                config: rule.name.clone(),
-                observed_generation: rule.generation,
-                ..Default::default()
-            };
-            let mut gaps = BTreeSet::new();
-            let matched = self.matched_by(rule);
-            for &container in &matched {
-                let has_others = container.is_some_and(|it| self.others.measures(it.cgroups[0]));
-                status.matched_containers += 1;
-                match container.map_or_else(|| Some(no_cgroup()), |it| self.refusal(it)) {
-                    Some(gap) => drop(gaps.insert(gap)),
-                    None => {
-                        status.measured_containers +=
-                            u32::from(!grant.series.is_empty() || has_others)
-                    }
-                }
-            }
-            status.gaps = [
-                self.source.gaps(index),
-                self.others.gaps(index, rule),
-                gaps.into_iter().collect(),
-                self.named_gaps(&matched, Wants::of(rule, index)),
-            ]
-            .concat();
-            policies.push(status);
-        }
+        let policies: Vec<_> = (0..self.rules.len()).map(|it| self.policy_status(it)).collect();
         let watch_gap = self.source.counters.watch_problem().map(|problem| gap(problem, None));
         let isolation_gap = self.source.isolation.as_ref().map(|it| it.1.clone());
         let gaps: Vec<_> =
@@ -58,11 +30,48 @@ impl Engine {
             cpu_model: self.node.cpu_model.clone().unwrap_or_default(),
             cgroup_version: self.source.settings.hierarchy.version.to_string(),
             backend: self.source.counters.backend().to_string(),
+            abilities: self.abilities.clone(),
             measured_containers: self.workloads.all.values().filter(measured).count() as u32,
             events: self.source.counted.values().map(|it| it.status.clone()).collect(),
             gap_reasons: Vec::from_iter(reasons).join(","),
             policies,
             gaps,
+        }
+    }
+
+    fn policy_status(&self, index: usize) -> NodePolicyStatus {
+        let (rule, grant) = (&self.rules[index], &self.source.plan.grants[index]);
+        let (matched, wants) = (self.matched_by(rule), Wants::of(rule, index));
+        let (mut measured, mut gaps) = (0, BTreeSet::new());
+        let (mut series, of_counters) =
+            (self.others.node_series(index, wants), self.source.series_of(index));
+        for container in &matched {
+            let Some(container) = container else {
+                gaps.insert(no_cgroup());
+                continue;
+            };
+            if let Some(gap) = self.refusal(container) {
+                gaps.insert(gap);
+                continue;
+            }
+            let key = container.cgroups[0];
+            measured +=
+                u32::from(!grant.series.is_empty() || (wants.any() && self.others.measures(key)));
+            series += of_counters + self.others.series(key, wants);
+        }
+        NodePolicyStatus {
+            config: rule.name.clone(),
+            observed_generation: rule.generation,
+            matched_containers: matched.len() as u32,
+            measured_containers: measured,
+            series: series as u32,
+            gaps: [
+                self.source.gaps(index),
+                self.others.gaps(index, rule),
+                gaps.into_iter().collect(),
+                self.named_gaps(&matched, wants),
+            ]
+            .concat(),
         }
     }
 
@@ -141,12 +150,10 @@ impl Engine {
 }
 
 fn no_cgroup() -> Gap {
-    Gap {
-        reason: "CgroupNotFound".into(),
-        event: None,
-        message: "a running container has no cgroup in the hierarchy that perf events use".into(),
-        remedy: "Sandboxed runtimes such as Kata and gVisor make none. For others, check that the \
-                 agent sees the host's /sys/fs/cgroup."
-            .into(),
-    }
+    Gap::new(
+        "CgroupNotFound",
+        "a running container has no cgroup in the hierarchy that perf events use",
+        "Sandboxed runtimes such as Kata and gVisor make none. For others, check that the agent \
+         sees the host's /sys/fs/cgroup.",
+    )
 }

@@ -53,6 +53,11 @@ impl Ledger {
         self.lines.is_empty()
     }
 
+    /// How many series there are for which `wanted` holds of the metric's name and the word.
+    pub fn count(&self, wanted: impl Fn(&str, &str) -> bool) -> usize {
+        self.lines.keys().filter(|(name, _, word)| wanted(name, word)).count()
+    }
+
     /// Adds to a sum, or sets a gauge.
     pub fn write(&mut self, metrics: &mut Metrics, id: SeriesId<'_>, value: u64) {
         self.write_timed(metrics, id, value, (0, 0));

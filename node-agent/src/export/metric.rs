@@ -13,8 +13,8 @@ pub struct Metric {
     pub event: String,
     pub scale: f64,
     pub gauge: bool,
-    /// The set or the ratio whose coverage it shares.
-    pub(super) group: String,
+    /// Whose coverage it shares.
+    pub group: String,
     /// An encoded `Metric` without data.
     pub(super) header: Vec<u8>,
     /// Encoded data point attributes: its own, and those of its group's coverage.
@@ -23,7 +23,8 @@ pub struct Metric {
 }
 
 impl Metric {
-    pub fn new(series: &Name, scale: f64, group: &str) -> Self {
+    pub fn new(series: &Name, scale: f64) -> Self {
+        let group = series.coverage_group();
         let event = series.event.as_str();
         let name = if series.portable {
             event.replace('-', "_").to_ascii_lowercase()
@@ -42,9 +43,9 @@ impl Metric {
             event: series.label(),
             scale,
             gauge: false,
-            group: group.into(),
             attributes: encode_attributes(attributes.into_iter().flatten()),
-            group_attributes: encode_attributes([("group", group)]),
+            group_attributes: encode_attributes([("group", group.as_str())]),
+            group,
         }
     }
 
@@ -71,7 +72,10 @@ impl Metric {
     #[cfg(test)]
     pub fn for_test(event: &str) -> Self {
         let name = Name { event: event.into(), portable: !event.contains('/'), ..Name::default() };
-        Self::new(&name, if event == "cpu-clock" { 1e-9 } else { 1.0 }, "ipc")
+        Self {
+            group: "all".into(),
+            ..Self::new(&name, if event == "cpu-clock" { 1e-9 } else { 1.0 })
+        }
     }
 }
 

@@ -15,8 +15,8 @@ mod wants;
 mod wishes;
 
 pub use planner::{Machine, Plan, plan};
-use podpmu_crds::Gap;
-use podpmu_pmu::Problem;
+use podpmu_crds::{Ceilings, Gap};
+use podpmu_pmu::{Problem, Reason};
 pub use recipe::{Name, Part, Recipe};
 pub use rule::Rule;
 pub use wants::Wants;
@@ -25,6 +25,12 @@ pub use wishes::{only_for_the_cluster, unknown_set};
 pub fn gap(problem: &Problem, event: Option<String>) -> Gap {
     let reason = format!("{:?}", problem.reason);
     Gap { reason, event, message: problem.message.clone(), remedy: problem.remedy.clone() }
+}
+
+/// A tenant has met the ceiling of this name.
+pub fn ceiling(value: &str, message: String) -> Problem {
+    let Gap { message, remedy, .. } = Ceilings::gap(value, message);
+    Problem::new(Reason::CeilingReached, message, remedy)
 }
 
 /// Events that fail for one reason share one gap.

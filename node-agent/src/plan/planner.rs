@@ -7,7 +7,7 @@ use podpmu_pmu::{Problem, Reason};
 
 use super::grouping::Grouping;
 use super::wishes::{self, Ratio};
-use super::{Recipe, Rule, add_gap, sets};
+use super::{Recipe, Rule, add_gap, ceiling, sets};
 
 /// What only the kernel can tell.
 pub trait Machine {
@@ -29,9 +29,6 @@ pub struct Plan {
 
 pub struct Planned<Input> {
     pub recipe: Recipe<Input>,
-    /// The first ratio that it is in, or the first set.
-    pub ratio: String,
-    in_set: bool,
     /// Whether some ratio that it is in had to be spread over several groups.
     pub split: bool,
 }
@@ -97,9 +94,8 @@ pub fn plan(
         grants: Vec::new(),
     };
     for (index, rule) in rules.iter().enumerate() {
-        planner
-            .grants
-            .push(Grant { gaps: Vec::from_iter(rule.idle.map(Gap::from)), series: Vec::new() });
+        let gaps = rule.idle.iter().cloned().chain(rule.unknown_fields_gap()).collect();
+        planner.grants.push(Grant { gaps, series: Vec::new() });
         if rule.idle.is_none() {
             wishes::ratios(rule, catalog).into_iter().for_each(|it| planner.admit(index, it));
         }
@@ -131,6 +127,11 @@ impl<M: Machine> Planner<'_, M> {
             }
         }
         // Half a ratio is of no use, so all its new counters are admitted, or none.
+        if let Some(problem) = self.exceeded_ceiling(rule, wanted.iter().map(|it| &it.1)) {
+            return wanted
+                .iter()
+                .for_each(|it| add_gap(&mut self.grants[rule].gaps, &it.0, &problem));
+        }
         let refusal = self.exceeded_limit(wanted.iter().map(|it| &it.1));
         if refusal.is_none() {
             let parts = wanted.iter().flat_map(|(_, recipe)| &recipe.parts);
@@ -151,19 +152,10 @@ impl<M: Machine> Planner<'_, M> {
         for (_, recipe) in wanted {
             let known = self.series.iter().position(|it| it.recipe.name == recipe.name);
             let index = known.unwrap_or_else(|| {
-                self.series.push(Planned {
-                    recipe,
-                    ratio: ratio.name.clone(),
-                    in_set: false,
-                    split,
-                });
+                self.series.push(Planned { recipe, split });
                 self.series.len() - 1
             });
-            let series = &mut self.series[index];
-            series.split |= split;
-            if ratio.is_set && !series.in_set {
-                (series.ratio, series.in_set) = (ratio.name.clone(), true);
-            }
+            self.series[index].split |= split;
             let granted = &mut self.grants[rule].series;
             granted.extend((!granted.contains(&index)).then_some(index));
         }
@@ -201,6 +193,28 @@ impl<M: Machine> Planner<'_, M> {
         Ok(recipe)
     }
 
+    /// All policies of a namespace share its ceiling.
+    fn exceeded_ceiling<'a>(
+        &'a self,
+        rule: usize,
+        recipes: impl Iterator<Item = &'a Recipe>,
+    ) -> Option<Problem> {
+        let spec = &self.rules[rule].spec;
+        let most = spec.max_events? as usize;
+        let own = self
+            .grants
+            .iter()
+            .zip(self.rules)
+            .filter(|it| it.1.spec.policy.namespace == spec.policy.namespace);
+        let granted = own.flat_map(|it| &it.0.series).map(|&index| &self.series[index].recipe);
+        let mut names = Vec::new();
+        for Recipe { name, .. } in granted.chain(recipes) {
+            names.extend((!names.contains(&name)).then_some(name));
+        }
+        (names.len() > most)
+            .then(|| ceiling("maxEvents", format!("a namespace gets {most} events on a node")))
+    }
+
     fn exceeded_limit<'a>(&self, recipes: impl Iterator<Item = &'a Recipe>) -> Option<Problem> {
         let mut all = self.grouping.0.concat();
         for encoding in recipes.flat_map(counters_of) {
@@ -233,11 +247,11 @@ impl<M: Machine> Planner<'_, M> {
             plan.groups.push(group);
         }
         plan.groups.sort_by_key(|group| group[0].id);
-        for Planned { recipe, ratio, in_set, split } in self.series {
+        for Planned { recipe, split } in self.series {
             let parts =
                 recipe.parts.iter().filter_map(|part| part.try_map(|it| plan.find(it))).collect();
             let recipe = Recipe { name: recipe.name, scale: recipe.scale, parts };
-            plan.series.push(Planned { recipe, ratio, in_set, split });
+            plan.series.push(Planned { recipe, split });
         }
         plan
     }

@@ -4,6 +4,8 @@ use std::rc::Rc;
 
 use podpmu_pmu::events::{Encoding, Event, Mode, Origin};
 
+use super::sets::{SETS, Set};
+
 /// Series with equal names are one series.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Name {
@@ -19,6 +21,14 @@ impl Name {
     /// As perf writes it.
     pub fn label(&self) -> String {
         format!("{}{}", self.event, self.mode.suffix())
+    }
+
+    /// Whose coverage it shares: its set's, or else its own. That does not depend on who asked for
+    /// it and how, or one policy could rename another's series.
+    pub fn coverage_group(&self) -> String {
+        let label = self.label();
+        let has_it = |set: &&Set| self.portable && set.members().any(|it| it.name == label);
+        SETS.iter().find(has_it).map_or(label.clone(), |set| set.name.into())
     }
 }
 

@@ -4,66 +4,88 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::core::{Selector, SelectorExt};
-use podpmu_crds::{AgentConfigSpec, Gap, Labels, PAUSED_ANNOTATION};
+use podpmu_crds::{AgentConfigSpec, Ceilings, Gap, Labels, PAUSED_ANNOTATION};
+use serde_json::{Value, json};
 
-use crate::discovery::Pod;
+use crate::discovery::{Pod, Pods};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rule {
     /// The config's name.
     pub name: String,
     pub generation: i64,
     pub spec: AgentConfigSpec,
     /// Why it counts nothing for now.
-    pub idle: Option<Idle>,
+    pub idle: Option<Gap>,
+    /// Fields of the config that a newer operator has set.
+    pub unknown_fields: Vec<String>,
     pods: Selector,
     nodes: Selector,
-}
-
-/// The name of each variant is the `reason` that users see in a status.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Idle {
-    Suspended,
-    Expired,
-    NodePaused,
-}
-
-impl From<Idle> for Gap {
-    fn from(idle: Idle) -> Self {
-        let (message, remedy) = match idle {
-            Idle::Suspended => ("the policy is suspended", "Set spec.suspend to false.".into()),
-            Idle::Expired => ("the policy has expired", "Move or remove spec.expiresAt.".into()),
-            Idle::NodePaused => {
-                ("the node is paused", format!("Remove its annotation {PAUSED_ANNOTATION}."))
-            }
-        };
-        Self { reason: format!("{idle:?}"), event: None, message: message.into(), remedy }
-    }
 }
 
 impl Rule {
     pub fn new(name: String, generation: i64, spec: AgentConfigSpec) -> anyhow::Result<Self> {
         let pods = spec.pod_selector.clone().unwrap_or_default().try_into()?;
         let nodes = spec.node_selector.clone().unwrap_or_default().try_into()?;
-        Ok(Self { name, generation, spec, idle: None, pods, nodes })
+        Ok(Self { name, generation, pods, nodes, ..Self::everywhere(spec) })
     }
 
-    /// The rules for a node as they stand at `now`, in the order in which they are served: cluster
-    /// policies first, then by priority, then by name.
-    pub fn for_node(all: &[Self], labels: &Labels, paused: bool, now: Timestamp) -> Vec<Self> {
-        let mut rules: Vec<_> = all.iter().filter(|it| it.nodes.matches(labels)).cloned().collect();
-        for rule in &mut rules {
-            let causes = [
-                (rule.spec.suspend, Idle::Suspended),
-                (rule.spec.expires_at.as_ref().is_some_and(|it| it.0 <= now), Idle::Expired),
-                (paused, Idle::NodePaused),
-            ];
-            rule.idle = causes.into_iter().find(|it| it.0).map(|it| it.1);
-        }
-        rules.sort_by_cached_key(|Rule { spec, .. }| {
-            (spec.policy.namespace.is_some(), std::cmp::Reverse(spec.priority), spec.policy.clone())
+    /// For trying a spec out; its selectors are not looked at.
+    pub fn everywhere(spec: AgentConfigSpec) -> Self {
+        Self { spec, ..Self::default() }
+    }
+
+    /// Takes what it knows of a config's spec, and notes the rest.
+    pub fn parse(name: String, generation: i64, spec: &Value) -> anyhow::Result<Self> {
+        let mut unknown = Vec::new();
+        let known = serde_ignored::deserialize(spec, |path| {
+            // serde_ignored shows each Option as a "?" step.
+            unknown.push(path.to_string().replace("?.", ""));
+        })?;
+        // The operator writes every field, whether or not the policy uses it.
+        let unused = [Value::Null, false.into(), 0.into(), "".into(), json!([]), json!({})];
+        unknown.retain(|path| {
+            let value = spec.pointer(&format!("/{}", path.replace('.', "/")));
+            value.is_none_or(|it| !unused.contains(it))
         });
+        Ok(Self { unknown_fields: unknown, ..Self::new(name, generation, known)? })
+    }
+
+    /// The rules for a node as they stand at `now`, in the order in which they are served.
+    ///
+    /// Counters are node-wide, so a tenant's rule is left out until the node has a pod for it.
+    pub fn for_node(
+        all: &[Self],
+        labels: &Labels,
+        paused: bool,
+        pods: Option<&Pods>,
+        now: Timestamp,
+    ) -> Vec<Self> {
+        let is_here = |rule: &&Self| {
+            let pods = pods.filter(|_| rule.spec.policy.namespace.is_some());
+            rule.nodes.matches(labels)
+                && pods.is_none_or(|all| all.iter().any(|it| rule.selects_pod(it)))
+        };
+        let mut rules: Vec<_> = all.iter().filter(is_here).cloned().collect();
+        for Rule { spec, idle, .. } in &mut rules {
+            let held_back =
+                || Ceilings::gap("maxSeries", "its namespace has no room for its series");
+            let node_paused = || {
+                let remedy = format!("Remove its annotation {PAUSED_ANNOTATION}.");
+                Gap::new("NodePaused", "the node is paused", remedy)
+            };
+            *idle = (spec.pause(now).or_else(|| spec.held_back.map(|_| held_back())))
+                .or_else(|| paused.then(node_paused));
+        }
+        rules.sort_by_cached_key(|rule| rule.spec.rank());
         rules
+    }
+
+    pub fn unknown_fields_gap(&self) -> Option<Gap> {
+        let message = "this agent does not know the field, and does the rest";
+        let gap =
+            || Gap::new("UnknownField", message, "Upgrade the agent, or wait for the rollout.");
+        (!self.unknown_fields.is_empty()).then(|| gap().about(self.unknown_fields.join(", ")))
     }
 
     /// The time left, for one that has an end and has not reached it.
@@ -106,9 +128,9 @@ mod tests {
     #[test]
     fn cluster_policies_come_first_and_then_priority_and_each_may_be_idle() {
         let rules = [
-            serde_json::json!({"policy": {"namespace": "a", "name": "low"}, "suspend": true}),
-            serde_json::json!({"policy": {"namespace": "b", "name": "high"}, "priority": 9}),
-            serde_json::json!({"policy": {"name": "cluster"}, "priority": -9, "expiresAt": "1970-01-01T00:01:00Z"}),
+            json!({"policy": {"namespace": "a", "name": "low"}, "suspend": true}),
+            json!({"policy": {"namespace": "b", "name": "high"}, "priority": 9}),
+            json!({"policy": {"name": "cluster"}, "priority": -9, "expiresAt": "1970-01-01T00:01:00Z"}),
         ]
         .map(crate::plan::fixture::rule);
         let at = |second, paused| {
@@ -116,17 +138,50 @@ mod tests {
                 &rules,
                 &Labels::new(),
                 paused,
+                None,
                 Timestamp::from_second(second).unwrap(),
             );
-            Vec::from_iter(rules.iter().map(|it| format!("{} {:?}", it.spec.policy.name, it.idle)))
+            let show = |it: Rule| {
+                format!("{} {}", it.spec.policy.name, it.idle.map_or("on".into(), |it| it.reason))
+            };
+            Vec::from_iter(rules.into_iter().map(show))
         };
-        assert_eq!(at(59, false), ["cluster None", "high None", "low Some(Suspended)"]);
-        assert_eq!(at(60, true)[..2], ["cluster Some(Expired)", "high Some(NodePaused)"]);
+        assert_eq!(at(59, false), ["cluster on", "high on", "low Suspended"]);
+        assert_eq!(at(60, true)[..2], ["cluster Expired", "high NodePaused"]);
+    }
+
+    #[test]
+    fn a_tenants_rule_is_only_where_its_pods_are() {
+        let rules = [
+            json!({"policy": {"name": "cluster"}, "namespaces": ["bank"]}),
+            json!({"policy": {"namespace": "bank", "name": "absent"}, "namespaces": ["bank"]}),
+            json!({"policy": {"namespace": "shop", "name": "present"}, "namespaces": ["shop"]}),
+        ]
+        .map(crate::plan::fixture::rule);
+        let mut pods = Pods::default();
+        pods.update(Pod { namespace: "shop".into(), ..Pod::default() });
+        let here = Rule::for_node(&rules, &Labels::new(), false, Some(&pods), Timestamp::MIN);
+        assert_eq!(
+            Vec::from_iter(here.iter().map(|it| &it.spec.policy.name)),
+            ["cluster", "present"]
+        );
+    }
+
+    #[test]
+    fn a_newer_operators_fields_are_named_if_they_are_used() {
+        let spec = json!({
+            "policy": {"name": "p"}, "intervalMillis": 1000, "sets": ["os"],
+            "sampling": [{"event": "cycles"}], "regions": [], "kernelFrames": false,
+            "custom": [{"name": "a", "event": "r1", "cpuModels": [], "scale": 2}],
+        });
+        let rule = Rule::parse("p".into(), 1, &spec).unwrap();
+        assert_eq!(rule.unknown_fields_gap().unwrap().event.unwrap(), "custom.0.scale, sampling");
+        assert_eq!(rule.spec.sets, ["os"]);
     }
 
     #[test]
     fn a_pod_needs_the_namespace_and_the_labels_and_no_exclusion() {
-        let spec = serde_json::json!({
+        let spec = json!({
             "policy": {"name": "p"}, "intervalMillis": 1000,
             "namespaces": ["shop"], "podSelector": {"matchLabels": {"app": "web"}},
         });

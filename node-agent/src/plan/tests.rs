@@ -42,7 +42,23 @@ fn overlapping_policies_share_each_counter_and_ratios_stay_together() {
     let plan = Host::zen(4).plan(&rules, 6);
     assert_eq!(groups(&plan), [vec![5], vec![0, 1]]);
     assert_eq!(granted(&plan, 1), ["cycles", "instructions"]);
-    assert_eq!((plan.series.len(), plan.series[0].ratio.as_str()), (3, "ipc"));
+    let coverage = plan.series.iter().map(|it| it.recipe.name.coverage_group());
+    assert_eq!(Vec::from_iter(coverage), ["ipc", "branch", "ipc"]);
+}
+
+#[test]
+fn a_namespaces_policies_share_its_ceiling_and_leave_the_others_theirs() {
+    let tenant = |namespace, sets: &[&str]| {
+        rule(json!({"policy": {"namespace": namespace, "name": "p"}, "sets": sets, "maxEvents": 8}))
+    };
+    let rules =
+        [tenant("a", &["os"]), tenant("a", &["os", "ipc", "branch"]), tenant("b", &["branch"])];
+    let plan = Host::zen(4).plan(&rules, 6);
+    assert_eq!([0, 1, 2].map(|rule| granted(&plan, rule).len()), [5, 7, 2]);
+    assert_eq!(
+        gaps(&plan, 1),
+        ["CeilingReached branches (set branch), branch-misses (set branch)"]
+    );
 }
 
 #[test]

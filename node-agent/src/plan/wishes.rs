@@ -15,16 +15,13 @@ pub struct Wish {
 
 /// Events that are divided by each other, and so should be counted over the same time.
 pub struct Ratio {
-    /// Its set, or else its events.
-    pub name: String,
     pub is_set: bool,
     pub wishes: Vec<Wish>,
 }
 
 impl Ratio {
     fn of(wishes: Vec<Wish>) -> Self {
-        let labels = wishes.iter().filter_map(|it| Some(it.recipe.as_ref().ok()?.name.label()));
-        Self { name: Vec::from_iter(labels).join(","), is_set: false, wishes }
+        Self { is_set: false, wishes }
     }
 
     fn refused(shown: &str, problem: Problem) -> Self {
@@ -88,7 +85,6 @@ impl Asker<'_> {
             recipe: member.recipe(self.catalog),
         };
         let ratio = |members: &&[sets::Member]| Ratio {
-            name: name.into(),
             is_set: true,
             wishes: members.iter().map(wish).collect(),
         };

@@ -53,6 +53,14 @@ impl Flow {
     }
 }
 
+impl Books {
+    /// How many series the node and these workloads have.
+    pub fn series(&self, keys: &[CgroupId]) -> usize {
+        let ledgers = keys.iter().filter_map(|key| self.workloads.get(key)).map(|it| &it.ledger);
+        ledgers.chain([&self.node]).map(|it| it.count(|_, _| true)).sum()
+    }
+}
+
 impl Book {
     pub fn new(now: u64) -> Self {
         Self {

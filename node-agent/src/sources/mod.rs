@@ -3,6 +3,7 @@
 //! The counters keep each workload's account. The others write to [`Books`]: they take the rules,
 //! are read with the counters, and say what they could not do.
 
+pub mod abilities;
 mod books;
 pub mod counters;
 pub mod kinds;
@@ -66,7 +67,7 @@ impl Sources {
 
     /// Call it after the counters have had the same rules.
     pub fn apply(&mut self, rules: &[Rule], counters: &CounterSource) {
-        self.rdt.reopen();
+        self.rdt.apply(rules);
         self.uncore.apply(rules, &counters.settings.roots, &counters.topology, uncore::open);
         self.books.node.read_at = unix_nanos();
         (self.clock, self.misses) =
@@ -144,6 +145,7 @@ impl Sources {
     /// Call it after the counters of the same workloads. Says whether the status may differ.
     pub fn read(&mut self, keys: &[CgroupId], counters: &CounterSource) -> bool {
         let (tree, topology, now) = (counters.counters.cgroups(), &counters.topology, unix_nanos());
+        let series_before = self.books.series(keys);
         let mut changed = self.rdt.read(&mut self.books, keys, tree);
         changed |= numa::read(&mut self.books, keys, tree, topology);
         if keys.first() == Some(&NODE) {
@@ -160,7 +162,7 @@ impl Sources {
                 book.ledger.read_at = now;
             }
         }
-        changed
+        changed || self.books.series(keys) != series_before
     }
 
     /// `peak` is the memory bandwidth of one socket, where it has been configured.
@@ -189,6 +191,30 @@ impl Sources {
     pub fn measures(&self, key: CgroupId) -> bool {
         self.books.workloads.get(&key).is_some_and(|it| !it.ledger.is_empty())
             || self.rdt.holds(key)
+    }
+
+    /// How many series a workload has for these wants.
+    pub fn series(&self, key: CgroupId, wants: Wants) -> usize {
+        let wanted = [
+            (wants.occupancy, kinds::OCCUPANCY),
+            (wants.bandwidth, kinds::TRAFFIC),
+            (wants.estimate, kinds::ESTIMATED_TRAFFIC),
+            (wants.numa, kinds::NUMA_MEMORY),
+            (wants.numa, kinds::NUMA_CPU_TIME),
+        ];
+        let is_wanted = |name: &str, _: &str| wanted.iter().any(|it| it.0 && it.1.name == name);
+        self.books.workloads.get(&key).map_or(0, |book| book.ledger.count(is_wanted))
+    }
+
+    /// How many series the node itself has for the rule at this position.
+    pub fn node_series(&self, index: usize, wants: Wants) -> usize {
+        let from_memory = [kinds::ESTIMATED_TRAFFIC.name, kinds::UTILIZATION.name];
+        let own = self.books.node.count(|name, word| {
+            self.uncore.counts_for(index, name, word)
+                || (wants.estimate && from_memory.contains(&name))
+        });
+        // They share one coverage.
+        own + usize::from(own > 0)
     }
 
     /// What no container gets of the rule at this position.

@@ -3,7 +3,7 @@
 use podpmu_tests::{Tls, eventually, until};
 use serde_json::json;
 
-use crate::lab::{Lab, NODE_IP, get};
+use crate::lab::{Lab, NODE_IP, get, needs_sys_admin};
 
 #[test]
 #[ignore = "needs the test cluster"]
@@ -38,18 +38,13 @@ fn a_service_is_reached_with_tls_and_headers_from_secrets_and_an_outage_shows() 
 #[ignore = "needs the test cluster"]
 fn a_pod_that_may_not_use_bpf_counts_through_cgroups() {
     let lab = Lab::new("nobpf", None);
-    let paranoid: i32 = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid")
-        .unwrap()
-        .trim()
-        .parse()
-        .unwrap();
     let endpoint = format!("http://{}", lab.collector.address);
     lab.install(&json!({"otlp": {"endpoint": endpoint}, "defaultPolicy": {"interval": "1s"}, "agent": {"capabilities": ["PERFMON"]}}));
     lab.await_reason(
         "clusterprofilingpolicy/podpmu-default",
-        if paranoid > 2 { "PermissionDenied" } else { "Measuring" },
+        if needs_sys_admin() { "PermissionDenied" } else { "Measuring" },
     );
-    if paranoid <= 2 {
+    if !needs_sys_admin() {
         let agent = || lab.collector.samples_with("k8s.container.name", "agent").event("cpu_clock");
         until("the agent's own CPU time", || !agent().is_empty() && agent().total() > 0.0);
         let event = &get("profilingnodes")["items"][0]["status"]["events"][0];

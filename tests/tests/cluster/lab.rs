@@ -2,17 +2,18 @@
 
 use std::io::Write;
 use std::net::Ipv4Addr;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use podpmu_tests::{Collector, Samples, Tls, eventually};
+use podpmu_tests::{Collector, Samples, Tls, eventually, until};
 use serde_json::{Value, json};
 
 pub const NODE_IP: Ipv4Addr = Ipv4Addr::new(10, 244, 0, 1);
 pub const SPIN: &str = "while :; do :; done";
 pub const IDLE: &str = "sleep 3600";
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/podpmu");
+pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/podpmu");
 
-pub fn try_run(line: &str, input: &Value) -> Result<String, String> {
+pub fn try_run(line: &str, input: &impl ToString) -> Result<String, String> {
     assert!(
         std::env::var("CONTAINERD_NAMESPACE").is_ok() && std::env::var("LAB_NAME").is_ok(),
         "this is not the test cluster"
@@ -58,6 +59,25 @@ pub fn policy(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": "podpmu.io/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
+pub fn needs_sys_admin() -> bool {
+    std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid")
+        .unwrap()
+        .trim()
+        .parse::<i32>()
+        .unwrap()
+        > 2
+}
+
+pub fn node_name() -> String {
+    std::env::var("LAB_NAME").unwrap()
+}
+
+/// The folder in /proc of the node's agent.
+pub fn agent_process() -> Option<PathBuf> {
+    let mut processes = std::fs::read_dir("/proc").unwrap().flatten().map(|it| it.path());
+    processes.find(|it| std::fs::read(it.join("comm")).is_ok_and(|it| it == b"podpmu-agent\n"))
+}
+
 pub struct Lab {
     pub collector: Collector,
     pub namespace: &'static str,
@@ -73,18 +93,34 @@ impl Lab {
         Self { collector: Collector::start(NODE_IP, tls), namespace }
     }
 
-    /// The chart without a default policy, exporting over gRPC to the node's own IP.
+    /// No default policy, gRPC to the node's own IP, and tenants who need not wait long for data.
+    pub fn values(&self) -> Value {
+        let endpoint = format!("http://$(NODE_IP):{}", self.collector.address.port());
+        json!({
+            "otlp": {"endpoint": endpoint, "protocol": "grpc"},
+            "defaultPolicy": {"enabled": false},
+            "tenants": {"minInterval": "1s", "uncore": true},
+        })
+    }
+
     pub fn installed(namespace: &'static str) -> Self {
         let lab = Self::new(namespace, None);
-        let endpoint = format!("http://$(NODE_IP):{}", lab.collector.address.port());
-        lab.install(&json!({"otlp": {"endpoint": endpoint, "protocol": "grpc"}, "defaultPolicy": {"enabled": false}}));
+        lab.install(&lab.values());
         lab
     }
 
     pub fn install(&self, values: &Value) {
-        let namespace = self.namespace;
-        try_run(&format!("helm upgrade --install podpmu {CHART} -n {namespace} --values - --wait --timeout 90s"), values).unwrap();
-        run(&format!("kubectl -n {namespace} rollout status daemonset/podpmu-agent --timeout 90s"));
+        self.install_with(&format!("helm upgrade --install podpmu {CHART}"), values);
+    }
+
+    pub fn install_with(&self, helm: &str, values: &Value) {
+        try_run(&format!("{helm} -n {} --values -", self.namespace), values).unwrap();
+        self.await_rollout();
+    }
+
+    pub fn await_rollout(&self) {
+        self.kubectl("rollout status deployment/podpmu-operator --timeout 90s");
+        self.kubectl("rollout status daemonset/podpmu-agent --timeout 90s");
     }
 
     pub fn try_apply(&self, object: &Value) -> Result<String, String> {
@@ -119,6 +155,14 @@ impl Lab {
     pub fn samples(&self, pod: &str) -> Samples {
         self.collector.samples_with("k8s.pod.name", pod)
     }
+
+    /// Waits for two more reports of the pod's one container, and checks that its total has gone on.
+    pub fn await_counting(&self, pod: &str) {
+        let clock = || self.samples(pod).event("cpu_clock");
+        let before = clock().0.len();
+        until("counting to go on", || clock().0.len() > before + 2);
+        assert!(clock().total() > clock().0[before].value);
+    }
 }
 
 impl Drop for Lab {
@@ -128,7 +172,8 @@ impl Drop for Lab {
             for what in [
                 "get pods,podpmu -o wide",
                 "logs daemonset/podpmu-agent",
-                "logs deployment/podpmu-operator",
+                "logs --selector app.kubernetes.io/component=operator",
+                "get profilingpolicies,clusterprofilingpolicies -o yaml",
             ] {
                 println!(
                     "{what}:\n{}",
@@ -141,6 +186,7 @@ impl Drop for Lab {
             format!("helm uninstall podpmu -n {namespace} --wait --cascade foreground"),
             format!("kubectl delete -n {namespace} deployments,pods --all"),
             format!("kubectl delete namespace {namespace} --wait=false"),
+            format!("kubectl delete nodes --selector kubernetes.io/hostname!={}", node_name()),
             "kubectl delete crd --all".into(),
         ] {
             try_run(&line, &Value::Null).ok();

@@ -2,8 +2,11 @@
 #![cfg(test)]
 
 mod export;
+mod installing;
 mod lab;
 mod naming;
 mod pausing;
 mod policies;
 mod rdt;
+mod resilience;
+mod tenants;

@@ -5,15 +5,11 @@ use std::time::Instant;
 use podpmu_tests::until;
 use serde_json::json;
 
-use crate::lab::{Lab, container, get, pod, policy};
+use crate::lab::{Lab, agent_process, container, get, node_name, pod, policy};
 
 /// How many perf events the node's agent has open.
 fn open_events() -> usize {
-    let processes = std::fs::read_dir("/proc").unwrap().flatten().map(|it| it.path());
-    let is_agent = |it: &std::path::PathBuf| {
-        std::fs::read(it.join("comm")).is_ok_and(|it| it == b"podpmu-agent\n")
-    };
-    processes.filter(is_agent).map(|it| podpmu_tests::perf_events_of(&it)).sum()
+    agent_process().map_or(0, |it| podpmu_tests::perf_events_of(&it))
 }
 
 #[test]
@@ -26,10 +22,7 @@ fn suspending_expiring_and_pausing_release_the_counters_and_totals_go_on() {
             json!({"podSelector": {"matchLabels": {"app": "web"}}, "interval": "1s", field: value});
         lab.apply(&policy("ProfilingPolicy", "p", spec));
     };
-    let node = format!(
-        "annotate node {} --overwrite podpmu.io/paused",
-        std::env::var("LAB_NAME").unwrap()
-    );
+    let node = format!("annotate node {} --overwrite podpmu.io/paused", node_name());
     let pause: [(&str, &dyn Fn()); 3] = [
         ("Suspended", &|| apply("suspend", json!(true))),
         ("Expired", &|| apply("expiresAt", json!("2020-01-01T00:00:00.5+01:00"))),
@@ -62,7 +55,11 @@ fn tracepoints_are_for_cluster_policies_and_the_image_has_the_vendors_names() {
     let spec = json!({"interval": "1s", "counters": {"events": ["raw_syscalls:sys_enter"]}});
     lab.apply(&policy("ProfilingPolicy", "p", spec));
     lab.await_reason("profilingpolicy/p", "NotAllowed");
-    assert!(get("profilingnodes")["items"][0]["status"]["events"] == json!([]));
+    let node = &get("profilingnodes")["items"][0]["status"];
+    assert!(
+        node["events"] == json!([]) && node["abilities"]["sets"].to_string().contains("kernel"),
+        "{node}"
+    );
 
     lab.apply(&policy(
         "ClusterProfilingPolicy",

@@ -1,5 +1,6 @@
 //! Policies select, overlap, change and go.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use podpmu_tests::{assert_close, eventually, until};
@@ -41,6 +42,11 @@ fn a_pod_limited_to_250m_reads_a_quarter_and_an_unselected_pod_nothing() {
         [&status["nodes"], &status["matchedContainers"], &status["measuredContainers"]],
         [1, 1, 1]
     );
+    let last = lab.samples("busy").filter(|it| it.time >= last.time);
+    let series = BTreeSet::from_iter(last.0.iter().map(|it| (&it.metric, &it.attributes)));
+    until("the number of series", || {
+        lab.get("profilingpolicy/busy")["status"]["series"] == series.len()
+    });
     let node = &get("profilingnodes")["items"][0]["status"];
     assert!(node["backend"] == "bpf" && node["events"][0]["backend"] == "bpf", "{node}");
     let explained = |gaps: &serde_json::Value| {
@@ -53,6 +59,7 @@ fn a_pod_limited_to_250m_reads_a_quarter_and_an_unselected_pod_nothing() {
         [lacks_ipc; 2],
         "{status}"
     );
+    assert_eq!(node["abilities"]["hardwarePmu"], !lacks_ipc);
 }
 
 #[test]
@@ -134,27 +141,54 @@ fn changes_take_effect_with_no_restart_and_reset_no_total() {
 #[ignore = "needs the test cluster"]
 fn the_status_or_the_api_server_says_what_is_wrong() {
     let lab = Lab::installed("mistakes");
-    for (spec, expected) in [
-        (json!({"interval": "500ms"}), "spec.interval"),
-        (json!({"interval": "soon"}), "spec.interval"),
-        (json!({"counters": {"sets": ["oss"]}}), "spec.counters.sets[0]"),
-        (json!({"namespaceSelector": {}}), "spec.namespaceSelector"),
+    let term = |operator, values| json!({"matchExpressions": [{"key": "a", "operator": operator, "values": values}]});
+    let custom = |model| json!({"counters": {"custom": [{"name": "a", "event": "r1", "cpuModels": [model]}]}});
+    for (spec, field) in [
+        (json!({"interval": "500ms"}), "interval"),
+        (json!({"interval": "soon"}), "interval"),
+        (json!({"expiresAt": "9999-12-31T23:59:59Z"}), "expiresAt"),
+        (json!({"priority": 1u64 << 31}), "priority"),
+        (json!({"containers": ["My Server"]}), "containers[0]"),
+        (json!({"counters": {"sets": ["oss"]}}), "counters.sets[0]"),
+        (json!({"counters": {"sets": []}}), "counters"),
+        (json!({"counters": {"events": vec!["cs"; 33]}}), "counters.events"),
+        (json!({"counters": {"events": [" "]}}), "counters.events[0]"),
+        (custom("Skylake"), "counters.custom[0].cpuModels[0]"),
+        (
+            json!({"podSelector": term("Is", json!(["b"]))}),
+            "podSelector.matchExpressions[0].operator",
+        ),
+        (
+            json!({"podSelector": term("NotIn", json!([]))}),
+            "podSelector.matchExpressions[0].values",
+        ),
+        (
+            json!({"nodeSelector": term("Exists", json!(["b"]))}),
+            "nodeSelector.matchExpressions[0].values",
+        ),
+        (json!({"podSelector": {"matchLabels": {"app=web": "x"}}}), "podSelector.matchLabels"),
+        (json!({"podSelector": {"matchLabels": {"app": "a b"}}}), "podSelector.matchLabels.app"),
+        (json!({"podSelector": {"app": "web"}}), "podSelector.app"),
     ] {
-        let error = lab.try_apply(&policy("ProfilingPolicy", "bad", spec)).unwrap_err();
-        assert!(error.contains(expected), "{error}");
+        for kind in ["ProfilingPolicy", "ClusterProfilingPolicy"] {
+            let error = lab.try_apply(&policy(kind, "bad", spec.clone())).unwrap_err();
+            assert!(error.contains(&format!("spec.{field}")), "{error}");
+        }
     }
     for (spec, reason) in [
         (json!({"counters": {"events": ["cs", "no-such-event"]}}), "UnknownEvent"),
-        (
-            json!({"podSelector": {"matchExpressions": [{"key": "a", "operator": "Is"}]}}),
-            "InvalidPolicy",
-        ),
+        (json!({"podSelector": term("In", json!(["b"]))}), "NothingMatched"),
         (json!({"nodeSelector": {"matchLabels": {"pool": "none"}}}), "NoNodes"),
         (json!({}), "Measuring"),
     ] {
         lab.apply(&policy("ProfilingPolicy", "p", spec));
         lab.await_reason("profilingpolicy/p", reason);
     }
+    until("the Events", || {
+        let events = lab.kubectl("events --for profilingpolicy/p --no-headers");
+        let has = |kind, reason| events.lines().any(|it| it.contains(kind) && it.contains(reason));
+        has("Warning", "UnknownEvent") && has("Warning", "NoNodes") && has("Normal", "Measuring")
+    });
     lab.apply(&json!({"apiVersion": "podpmu.io/v1alpha1", "kind": "ProfilingPolicy", "metadata": {"name": "bare"}}));
     lab.await_reason("profilingpolicy/bare", "Measuring");
     run(&format!("kubectl apply -n mistakes -f {}/../examples", env!("CARGO_MANIFEST_DIR")));

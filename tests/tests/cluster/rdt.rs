@@ -58,6 +58,19 @@ fn the_one_rmid_goes_by_priority_an_exec_joins_and_uninstalling_leaves_no_group(
     );
     until("the exec, long before the next interval", || members() == 2);
 
+    let mut values = lab.values();
+    values["tenants"]["maxRmids"] = 0.into();
+    lab.install(&values);
+    let refused = lab.await_reason("profilingpolicy/high", "CeilingReached");
+    assert!(refused.to_string().contains("tenants.maxRmids") && resctrl.model().groups.is_empty());
+    let spec =
+        json!({"podSelector": {"matchLabels": {"app": "low"}}, "rdt": {"cacheOccupancy": true}});
+    lab.apply(&policy("ClusterProfilingPolicy", "admin", spec));
+    until("a cluster policy to get the RMID", || {
+        resctrl.model().limbo = 0;
+        members() == 1
+    });
+
     crate::lab::run("helm uninstall podpmu -n rmids");
     until("the group to go", || resctrl.model().groups.is_empty());
 }

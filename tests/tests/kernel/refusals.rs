@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use podpmu_tests::{Agent, Cgroups, agent_command, limited_agent};
+use podpmu_pmu::privileges::{Needs, keep_only};
+use podpmu_tests::{Agent, Cgroups, Resctrl, agent_command, limited_agent};
+use rustix::thread::CapabilitySet;
 use serde_json::Value;
 
 use crate::OS;
@@ -58,12 +60,44 @@ fn when_bpf_is_refused_the_cgroup_back_end_counts_and_says_why() {
 
 #[test]
 #[ignore = "needs root"]
-fn sys_admin_is_kept_only_where_perf_needs_it() {
-    let cgroups = Cgroups::create();
-    let agent = Agent::counting(&cgroups, OS, "bpf");
-    let status = std::fs::read_to_string(agent.process.proc("status")).unwrap();
-    let permitted = status.lines().find_map(|line| line.strip_prefix("CapPrm:\t")).unwrap();
-    assert_eq!(u64::from_str_radix(permitted, 16).unwrap() >> 21 & 1 == 1, paranoid() > 2);
+fn only_the_capabilities_that_this_machine_needs_are_kept() {
+    let (cgroups, resctrl) = (Cgroups::create(), Resctrl::mount(4, &[0]));
+    let with_resctrl = format!("--resctrl-root={}", resctrl.path().display());
+    let mut always = CapabilitySet::PERFMON | CapabilitySet::DAC_READ_SEARCH;
+    always.set(CapabilitySet::SYS_ADMIN, paranoid() > 2);
+    for (arguments, more) in [
+        (["--backend=cgroup", "--resctrl-root=/nonexistent"], CapabilitySet::empty()),
+        (["--backend=auto", &with_resctrl], CapabilitySet::BPF | CapabilitySet::DAC_OVERRIDE),
+    ] {
+        let mut agent =
+            Agent::start(agent_command(), &cgroups, OS, &[&arguments[..], &["-ojson"]].concat());
+        agent.await_interval();
+        let status = std::fs::read_to_string(agent.process.proc("status")).unwrap();
+        let permitted = status.lines().find_map(|line| line.strip_prefix("CapPrm:\t")).unwrap();
+        let permitted =
+            CapabilitySet::from_bits_retain(u64::from_str_radix(permitted, 16).unwrap());
+        assert_eq!(permitted, always | more);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_agent_cannot_write_to_a_cgroup_that_is_mounted_writable() {
+    let (cgroups, resctrl) = (Cgroups::create(), tempfile::tempdir().unwrap());
+    let write = || {
+        let procs = std::fs::File::options().write(true).open(cgroups.root.join("cgroup.procs"));
+        [procs.is_ok(), std::fs::write(resctrl.path().join("tasks"), "").is_ok()]
+    };
+    assert_eq!(write(), [true, true]);
+    // The limits belong to a thread.
+    let confined = std::thread::scope(|scope| {
+        let thread = scope.spawn(|| {
+            keep_only(&Needs { bpf: true, resctrl: Some(resctrl.path()) }).unwrap();
+            write()
+        });
+        thread.join().unwrap()
+    });
+    assert_eq!(confined, [false, true], "this kernel may lack Landlock");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use cgroups_rs::fs::hierarchies::mountinfo_self;
 
+use crate::confinement::blame_for_file;
 use crate::{Problem, Reason};
 
 const CGROUP2_MAGIC: u32 = 0x6367_7270;
@@ -40,8 +41,10 @@ impl Hierarchy {
                           v2 or perf_event hierarchy.";
             Problem::new(Reason::NoCgroups, format!("{folder:?} {what}"), remedy)
         };
-        let folder =
-            folder.canonicalize().map_err(|error| problem(format!("cannot be read: {error}")))?;
+        let folder = folder.read_dir().and_then(|_| folder.canonicalize()).map_err(|error| {
+            blame_for_file("read the cgroups", &error)
+                .unwrap_or_else(|| problem(format!("cannot be read: {error}")))
+        })?;
         if is_v2(&folder) {
             return Ok(Self::at(Version::V2, folder));
         }

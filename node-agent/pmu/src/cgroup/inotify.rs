@@ -65,7 +65,11 @@ impl DirectoryWatch {
             match self.inotify.watches().add(folder, mask) {
                 Ok(watch) => drop(self.watched.insert(watch, id)),
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
-                Err(error) => self.problem = Some(limit_reached(error)),
+                Err(error) => {
+                    let denial =
+                        crate::confinement::blame_for_file("watch for new cgroups", &error);
+                    self.problem = denial.or_else(|| Some(limit_reached(error)));
+                }
             }
         });
     }

@@ -124,13 +124,17 @@ pub(crate) fn is_offline(error: &io::Error) -> bool {
 /// What an error from `perf_event_open` means.
 pub(crate) fn explain(error: &io::Error) -> Problem {
     match Errno::from_io_error(error) {
-        Some(Errno::ACCESS | Errno::PERM) => Privileges::current().perf_denied(),
+        Some(errno @ (Errno::ACCESS | Errno::PERM)) => Privileges::current().perf_denied(errno),
         Some(Errno::NOENT | Errno::NODEV | Errno::OPNOTSUPP | Errno::INVAL) => Problem::new(
             Reason::UnsupportedEvent,
             "this CPU or kernel does not support the event",
             "Remove it from the policy, or keep the policy off this node with a nodeSelector.",
         ),
         Some(Errno::MFILE | Errno::NFILE) => out_of_descriptors(),
+        // A kernel that has the sysctl has the call, so a seccomp profile is hiding it.
+        Some(Errno::NOSYS) if Privileges::current().paranoid.is_some() => {
+            Privileges::current().perf_denied(Errno::NOSYS)
+        }
         Some(Errno::NOSYS) => Problem::new(
             Reason::KernelError,
             "this kernel or sandbox has no perf events",

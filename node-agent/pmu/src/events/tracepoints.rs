@@ -13,13 +13,16 @@ impl Tracepoints {
     pub fn open(sys: &Path) -> Result<Self, Problem> {
         let events = sys.join("kernel/tracing/events");
         events.read_dir().map(|_| Self(events)).map_err(|error| {
+            if let Some(problem) = crate::confinement::blame_for_file("read tracefs", &error) {
+                return problem;
+            }
             let (cause, remedy) = match error.kind() {
                 ErrorKind::PermissionDenied => {
                     ("this user may not read tracefs", "Run as root (sudo).")
                 }
                 _ => (
                     "tracefs is not mounted",
-                    "On the node, run: mount -t tracefs tracefs /sys/kernel/tracing",
+                    "On the node, run `mount -t tracefs tracefs /sys/kernel/tracing`. The chart must have tracepoints.enabled.",
                 ),
             };
             Problem::new(Reason::NoTracefs, cause, remedy)

@@ -166,12 +166,9 @@ impl Sender {
         if gap.as_ref().map(|gap| gap.remedy.as_str()) == trouble.as_ref().map(|it| it.1) {
             return;
         }
-        let destination = self.transport.settings.destination();
-        *gap = trouble.map(|(cause, remedy)| Gap {
-            reason: "ExportFailing".into(),
-            event: None,
-            message: format!("cannot export to {destination}: {cause}"),
-            remedy: remedy.into(),
+        let destination = self.transport.0.settings.destination();
+        *gap = trouble.map(|(cause, remedy)| {
+            Gap::new("ExportFailing", format!("cannot export to {destination}: {cause}"), remedy)
         });
         match &*gap {
             Some(gap) => tracing::warn!("{gap}"),

@@ -7,73 +7,30 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, USER_AGENT};
 use http::uri::PathAndQuery;
-use http::{HeaderValue, Request, Response};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
+use http::{HeaderValue, Request};
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceResponse as Answer;
+use podpmu_telemetry::otlp::{self, Collector, Connection, HttpClient};
 use prost::Message;
 use tonic::Status;
 use tonic::codec::{Codec, CompressionEncoding, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::metadata::MetadataMap;
-use tonic::transport::{Channel, Endpoint};
-use tower::BoxError;
+use tonic::transport::Channel;
 
-use super::connector::Connector;
 use super::reply::Failure;
-use super::settings::{Protocol, Settings};
 
-const AGENT: &str = concat!("podpmu-agent/", env!("CARGO_PKG_VERSION"));
 const GRPC_METHOD: &str = "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export";
-const MAX_ANSWER_BYTES: usize = 4 << 20;
 
-pub struct Transport {
-    pub settings: Settings,
-    pub connection: Connection,
-}
-
-pub enum Connection {
-    Grpc(Channel),
-    Http(HttpClient),
-}
-
-#[derive(Clone, Debug)]
-pub struct HttpClient(Box<Client<Connector, Full<Bytes>>>);
-
-impl HttpClient {
-    pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, BoxError> {
-        let (head, body) = self.0.request(request.map(Full::new)).await?.into_parts();
-        Ok(Response::from_parts(
-            head,
-            Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes(),
-        ))
-    }
-}
+pub struct Transport(pub Collector);
 
 impl Transport {
-    pub fn new(settings: Settings) -> anyhow::Result<Self> {
-        let connector = Connector::new(&settings)?;
-        let connection = match settings.protocol {
-            Protocol::Grpc => Connection::Grpc(
-                Endpoint::from(settings.url.clone())
-                    .user_agent(AGENT)?
-                    .connect_with_connector_lazy(connector),
-            ),
-            Protocol::Http => Connection::Http(HttpClient(Box::new(
-                Client::builder(TokioExecutor::new()).build(connector),
-            ))),
-        };
-        Ok(Self { settings, connection })
-    }
-
     pub async fn send(&self, request: Bytes) -> Result<Answer, Failure> {
         let sending = async {
-            match &self.connection {
+            match &self.0.connection {
                 Connection::Grpc(channel) => self.send_grpc(channel, request).await,
                 Connection::Http(client) => self.send_http(client, request).await,
             }
         };
-        let timeout = self.settings.timeout;
+        let timeout = self.0.settings.timeout;
         tokio::time::timeout(timeout, sending)
             .await
             .unwrap_or_else(|_| Err(Failure::timed_out(timeout)))
@@ -82,12 +39,12 @@ impl Transport {
     async fn send_grpc(&self, channel: &Channel, body: Bytes) -> Result<Answer, Failure> {
         let mut client =
             tonic::client::Grpc::new(channel.clone()).accept_compressed(CompressionEncoding::Gzip);
-        if self.settings.gzip {
+        if self.0.settings.gzip {
             client = client.send_compressed(CompressionEncoding::Gzip);
         }
         client.ready().await.map_err(|error| Failure::unreachable(&error))?;
         let mut request = tonic::Request::new(body);
-        *request.metadata_mut() = MetadataMap::from_headers(self.settings.headers.clone());
+        *request.metadata_mut() = MetadataMap::from_headers(self.0.settings.headers.clone());
         let answer =
             client.unary(request, PathAndQuery::from_static(GRPC_METHOD), Preencoded).await;
         answer.map(tonic::Response::into_inner).map_err(|status| Failure::of_grpc(&status))
@@ -96,13 +53,13 @@ impl Transport {
     async fn send_http(&self, client: &HttpClient, body: Bytes) -> Result<Answer, Failure> {
         let mut request = Request::new(body);
         *request.method_mut() = http::Method::POST;
-        *request.uri_mut() = self.settings.url.clone();
-        *request.headers_mut() = self.settings.headers.clone();
+        *request.uri_mut() = self.0.settings.url.clone();
+        *request.headers_mut() = self.0.settings.headers.clone();
         request
             .headers_mut()
             .insert(CONTENT_TYPE, HeaderValue::from_static("application/x-protobuf"));
-        request.headers_mut().insert(USER_AGENT, HeaderValue::from_static(AGENT));
-        if self.settings.gzip {
+        request.headers_mut().insert(USER_AGENT, HeaderValue::from_static(otlp::USER_AGENT));
+        if self.0.settings.gzip {
             request.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
             *request.body_mut() =
                 gzip(request.body()).map_err(|error| Failure::unreachable(&error))?;

@@ -4,7 +4,7 @@ mod counted;
 pub mod isolation;
 mod vitals;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -70,6 +70,14 @@ impl Machine for Kernel<'_> {
     fn fits(&mut self, encodings: &[Encoding]) -> bool {
         self.cpus.as_ref().is_ok_and(|cpus| trial::fits(encodings, cpus))
     }
+}
+
+/// What a policy with only this rule would get. Nothing stays open.
+pub fn try_plan(rule: Rule, catalog: &Catalog, settings: &Settings) -> Plan {
+    let mut cpus = cpus::online(&settings.roots.sys);
+    cpus.iter_mut().for_each(|all| all.retain(|cpu| !cpu.isolated));
+    let mut kernel = Kernel { cpus: &cpus, catalog, calibration: None };
+    plan(&[rule], catalog, settings.cap, &mut kernel, &Plan::default())
 }
 
 impl CounterSource {
@@ -168,7 +176,7 @@ impl CounterSource {
             let since = series.recipe.inputs().map(|id| self.in_bpf_since.get(id).copied());
             let counted = Counted {
                 recipe: series.recipe.clone(),
-                metric: Metric::new(&series.recipe.name, series.recipe.scale, &series.ratio),
+                metric: Metric::new(&series.recipe.name, series.recipe.scale),
                 hardware,
                 proven: false.into(),
                 from_birth_since: since
@@ -225,6 +233,13 @@ impl CounterSource {
     /// Whether to read everything now, though no report is due.
     pub fn take_early_read(&mut self, now: Instant) -> bool {
         self.read_at.as_mut().filter(|at| **at <= now).map(|at| *at = now + TOPDOWN_READS).is_some()
+    }
+
+    /// How many series the rule at this position makes in each container, coverage included.
+    pub fn series_of(&self, rule: usize) -> usize {
+        let granted = || self.plan.grants[rule].series.iter().filter_map(|it| self.counted.get(it));
+        let covered = granted().filter(|it| it.hardware).map(|it| &it.metric.group);
+        granted().filter(|it| it.proven.get()).count() + BTreeSet::from_iter(covered).len()
     }
 
     /// What the rule at this position was refused, and which of its events do not count.

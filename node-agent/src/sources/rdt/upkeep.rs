@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
-use podpmu_pmu::cgroup::Tree;
+use podpmu_pmu::cgroup::{CgroupId, Tree};
 use podpmu_pmu::resctrl::{Feature, Group, Resctrl, Value, no_rmid, thread_is_alive};
 use podpmu_pmu::{Problem, Reason};
 
 use super::census::{Census, Placement};
 use super::watch::Watch;
 use super::{Held, Rdt};
+use crate::plan::ceiling;
 use crate::sources::books::{Book, Books};
 
 /// The kernel looks at the RMIDs in limbo once a second.
@@ -28,60 +29,85 @@ impl Rdt {
         let surveyed = to_survey.into_iter().filter(|&key| tree.contains(key)).filter_map(|key| {
             Some((key, threads_of(books.workloads.get(&key).filter(|it| it.wants.rdt())?, tree)))
         });
-        let mut surveyed: BTreeMap<_, _> = surveyed.collect();
+        let surveyed: BTreeMap<_, _> = surveyed.collect();
         let fresh: BTreeSet<_> = surveyed.keys().copied().collect();
         self.inherited.extend(self.census.list(fs, tree).into_iter().map(|it| (it, now + GRACE)));
+        self.held.retain(|key, _| books.workloads.get(key).is_some_and(|it| it.wants.rdt()));
+        for (key, threads) in surveyed {
+            let (held, book) = (self.held.entry(key).or_default(), &books.workloads[&key]);
+            held.problem =
+                survey(&mut self.census, fs, tree, book, threads, &mut held.placement).err();
+        }
 
+        let served = self.share_out(books);
+        self.inherited.retain(|_, until| now < *until);
+        self.remove_groups_but_for(&served);
+        let exhausted = self.occupy(served, &fresh, books, tree);
+        let next_try =
+            (!self.to_survey.is_empty()).then_some(if exhausted { now + RETRY } else { now });
+        self.due = self.inherited.values().copied().chain(next_try).min();
+        self.publish_problems(books)
+    }
+
+    /// The workloads that get their RMIDs, in order.
+    fn share_out(&mut self, books: &mut Books) -> Vec<CgroupId> {
+        let Ok(fs) = &self.fs else { return Vec::new() };
         // Among equals, whoever has a group keeps it, and then the older comes first.
         let wanted = books.workloads.iter().filter(|(_, book)| book.wants.rdt());
         let mut order: Vec<_> =
             wanted.map(|(&key, book)| (book.wants.rank, !self.holds(key), key)).collect();
         order.sort_unstable();
-        self.held.retain(|key, _| books.workloads.get(key).is_some_and(|it| it.wants.rdt()));
 
         // A tenth is left for others, and the default group has one.
         let mut free = (fs.rmids - fs.rmids / 10).saturating_sub(1 + self.census.foreign.len());
-        let (mut kept, mut served) = (BTreeSet::new(), Vec::new());
-        for &(.., key) in &order {
+        let (mut served, mut used_by_namespace) = (Vec::new(), BTreeMap::new());
+        for (rank, _, key) in order {
             let held = self.held.entry(key).or_default();
-            if let Some(threads) = surveyed.remove(&key) {
-                held.problem = survey(
-                    &mut self.census,
-                    fs,
-                    tree,
-                    &books.workloads[&key],
-                    threads,
-                    &mut held.placement,
-                )
-                .err();
-            }
-            held.problem.take_if(|it| it.reason == Reason::NoRmid);
-            if held.problem.is_none() && held.placement.own.len() > free {
-                held.problem = Some(no_rmid());
-                if let Some(book) =
-                    books.workloads.get_mut(&key).filter(|_| !held.groups.is_empty())
-                {
-                    held.read_traffic(fs, book, &mut books.metrics);
-                }
-            }
             held.placement.own.keys().for_each(|group| _ = self.inherited.remove(group));
+            held.problem.take_if(|it| matches!(it.reason, Reason::NoRmid | Reason::CeilingReached));
+            if held.problem.is_some() {
+                continue;
+            }
+            let needed = held.placement.own.len();
+            let tenant = self.ceilings.get(rank).and_then(Option::as_ref);
+            let used = used_by_namespace.entry(tenant.map(|it| &it.0)).or_insert(0);
+            held.problem = match tenant {
+                Some((_, most)) if *used + needed > *most as usize => {
+                    Some(ceiling("maxRmids", format!("a namespace gets {most} RMIDs on a node")))
+                }
+                _ => (needed > free).then(no_rmid),
+            };
             if held.problem.is_none() {
-                free -= held.placement.own.len();
-                kept.extend(held.placement.own.keys().cloned());
+                (free, *used) = (free - needed, *used + needed);
                 served.push(key);
+            } else if let Some(book) =
+                books.workloads.get_mut(&key).filter(|_| !held.groups.is_empty())
+            {
+                held.read_traffic(fs, book, &mut books.metrics);
             }
         }
+        served
+    }
 
-        self.inherited.retain(|_, until| now < *until);
-        let spare = self
-            .census
-            .ours
-            .iter()
-            .filter(|it| !kept.contains(it) && !self.inherited.contains_key(it));
+    fn remove_groups_but_for(&mut self, served: &[CgroupId]) {
+        let Ok(fs) = &self.fs else { return };
+        let kept = served.iter().flat_map(|key| self.held[key].placement.own.keys());
+        let kept: BTreeSet<_> = kept.chain(self.inherited.keys()).collect();
+        let spare = self.census.ours.iter().filter(|it| !kept.contains(it));
         let removed: BTreeSet<_> = spare.filter(|it| fs.remove(it).is_ok()).cloned().collect();
         self.census.forget(&removed);
+    }
 
-        // Once the kernel has no RMID, nobody later may take the next that comes out of limbo.
+    /// Says whether the kernel ran out of RMIDs. Nobody later may then take the next that comes
+    /// out of limbo.
+    fn occupy(
+        &mut self,
+        served: Vec<CgroupId>,
+        fresh: &BTreeSet<CgroupId>,
+        books: &Books,
+        tree: &Tree,
+    ) -> bool {
+        let Ok(fs) = &self.fs else { return false };
         let mut exhausted = false;
         for key in served {
             let Some(held) = self.held.get_mut(&key) else { continue };
@@ -101,10 +127,7 @@ impl Rdt {
                 self.to_survey.insert(key);
             }
         }
-        let next_try =
-            (!self.to_survey.is_empty()).then_some(if exhausted { now + RETRY } else { now });
-        self.due = self.inherited.values().copied().chain(next_try).min();
-        self.publish_problems(books)
+        exhausted
     }
 
     fn publish_problems(&mut self, books: &mut Books) -> bool {

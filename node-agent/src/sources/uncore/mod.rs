@@ -153,6 +153,14 @@ impl Uncore {
         Ok(self.running.push_mut(running))
     }
 
+    pub fn counts_for(&self, rule: usize, metric: &str, word: &str) -> bool {
+        let mut same = self
+            .running
+            .iter()
+            .filter(|it| it.measure.kind.name == metric && it.measure.word == word);
+        same.any(|it| it.wanted_by.iter().any(|it| it.0 == rule))
+    }
+
     pub fn gaps(&self, rule: usize) -> Vec<Gap> {
         let mut gaps = self.refused.get(rule).cloned().unwrap_or_default();
         let silent = self.running.iter().filter(|it| it.has_counted == Some(false));

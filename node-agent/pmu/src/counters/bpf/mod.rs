@@ -22,9 +22,10 @@ use self::tally::Tally;
 use self::tracker::{MAX_CGROUPS, Notice, Owner, SPARE_SLOTS, Tracker};
 use super::{Group, Selection, Sink, perf};
 use crate::cgroup::{CgroupId, Tree, Version};
+use crate::confinement::{Confinement, Refused};
 use crate::cpus::Cpu;
 use crate::privileges::Privileges;
-use crate::{Problem, Reason};
+use crate::{Problem, Reason, machine};
 
 pub(super) struct Bpf {
     version: Version,
@@ -296,18 +297,21 @@ fn explain_timed(error: libbpf_rs::Error) -> Problem {
 }
 
 fn explain(error: libbpf_rs::Error) -> Problem {
-    let (cause, remedy) = if !Privileges::current().may_load_bpf() {
+    let (privileges, is_denied) =
+        (Privileges::current(), error.kind() == libbpf_rs::ErrorKind::PermissionDenied);
+    let (cause, remedy) = if !privileges.may_load_bpf() {
         (
             "this process lacks CAP_BPF or CAP_PERFMON".into(),
             "Run as root (sudo), or add both capabilities.",
         )
     } else if !Path::new("/sys/kernel/btf/vmlinux").exists() {
         ("this kernel has no BTF".into(), "Use a kernel that is built with CONFIG_DEBUG_INFO_BTF.")
-    } else if error.kind() == libbpf_rs::ErrorKind::PermissionDenied {
-        (
-            format!("it is refused: {error}"),
-            "Allow bpf in the seccomp, SELinux or AppArmor profile. On Linux 5.10, add the capability SYS_RESOURCE, to lock memory.",
-        )
+    } else if is_denied && machine::kernel_is_older_than([5, 11]) && !privileges.sys_resource {
+        ("Linux 5.10 counts its maps as locked memory".into(), "Add the capability SYS_RESOURCE.")
+    } else if is_denied
+        && let Some(problem) = Confinement::current().blame("use BPF", Refused::Call(None))
+    {
+        return Problem { reason: Reason::BpfUnavailable, ..problem };
     } else {
         (
             format!("this kernel does not accept the program: {error}"),

@@ -45,7 +45,7 @@ struct Variable {
 }
 
 impl Settings {
-    pub fn from_environment() -> Result<Self> {
+    pub(super) fn from_environment() -> Result<Self> {
         Self::parse(|name| std::env::var(name).ok())
     }
 

@@ -1,0 +1,88 @@
+//! What the API server checks in a policy, beyond each field's own type and size.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::ValidationRule;
+use schemars::{Schema, SchemaGenerator, json_schema};
+
+const LABEL_NAME: &str = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
+const MAX_TERMS: usize = 32;
+const MAX_VALUES: usize = 256;
+
+/// Kubernetes' own schema for a label selector checks nothing, not even the operator.
+pub fn selector_schema(_: &mut SchemaGenerator) -> Schema {
+    let key = format!("^([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{LABEL_NAME}$");
+    let value =
+        json_schema!({"type": "string", "maxLength": 63, "pattern": format!("^({LABEL_NAME})?$")});
+    json_schema!({
+        "type": "object",
+        "nullable": true,
+        "x-kubernetes-map-type": "atomic",
+        "properties": {
+            "matchLabels": {
+                "description": "Labels that must all be there, with these values.",
+                "type": "object",
+                "maxProperties": MAX_TERMS,
+                "additionalProperties": value,
+                "x-kubernetes-validations": [{
+                    "rule": format!("self.all(key, key.matches('{key}'))"),
+                    "message": "each key must be a label's name, such as app.kubernetes.io/name",
+                }],
+            },
+            "matchExpressions": {
+                "description": "Terms that must all hold.",
+                "type": "array",
+                "maxItems": MAX_TERMS,
+                "items": {
+                    "type": "object",
+                    "required": ["key", "operator"],
+                    "properties": {
+                        "key": {"type": "string", "maxLength": 317, "pattern": key},
+                        "operator": {"type": "string", "enum": ["In", "NotIn", "Exists", "DoesNotExist"]},
+                        "values": {"type": "array", "maxItems": MAX_VALUES, "items": value},
+                    },
+                    "x-kubernetes-validations": [{
+                        "rule": "(self.operator in ['In', 'NotIn']) == (self.?values.orValue([]).size() > 0)",
+                        "fieldPath": ".values",
+                        "message": "In and NotIn need at least one value, and the other operators take none",
+                    }],
+                },
+            },
+        },
+    })
+}
+
+/// The rules that span several fields of a spec.
+pub fn for_spec(is_namespaced: bool) -> Vec<ValidationRule> {
+    let counts_something = [
+        "self.?counters.?sets.orValue(['os']).size() > 0",
+        "self.?counters.?events.orValue([]).size() > 0",
+        "self.?counters.?custom.orValue([]).size() > 0",
+        "self.?rdt.?cacheOccupancy.orValue(false)",
+        "self.?rdt.?memoryBandwidth.orValue(false)",
+        "self.?uncore.?sets.orValue([]).size() > 0",
+        "self.?uncore.?events.orValue([]).size() > 0",
+    ]
+    .join(" || ");
+    let mut rules =
+        vec![(".counters", counts_something.as_str(), "counts nothing; list a set or an event")];
+    if is_namespaced {
+        rules.extend([
+            (
+                ".counters.sets",
+                "!('kernel' in self.?counters.?sets.orValue([]))",
+                "kernel slows every pod on the node, so it is for a ClusterProfilingPolicy",
+            ),
+            (
+                ".uncore.events",
+                "self.?uncore.?events.orValue([]).size() == 0",
+                "these reveal what other pods do, so they are for a ClusterProfilingPolicy",
+            ),
+        ]);
+    }
+    let rule = |(field, rule, message): (&str, &str, &str)| ValidationRule {
+        field_path: Some(field.into()),
+        rule: rule.into(),
+        message: Some(message.into()),
+        ..Default::default()
+    };
+    rules.into_iter().map(rule).collect()
+}
