@@ -319,7 +319,7 @@ spec:
                 > 0
             - fieldPath: .counters.sets
               message: kernel slows every pod on the node, so it is for a ClusterProfilingPolicy
-              rule: "!('kernel' in self.?counters.?sets.orValue([]))"
+              rule: "!has(self.counters) || !has(self.counters.sets) || !('kernel' in self.counters.sets)"
             - fieldPath: .uncore.events
               message: these reveal what other pods do, so they are for a ClusterProfilingPolicy
               rule: self.?uncore.?events.orValue([]).size() == 0

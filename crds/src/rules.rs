@@ -68,7 +68,8 @@ pub fn for_spec(is_namespaced: bool) -> Vec<ValidationRule> {
         rules.extend([
             (
                 ".counters.sets",
-                "!('kernel' in self.?counters.?sets.orValue([]))",
+                // orValue would hide the list's limit from the API server's estimate of the cost.
+"!has(self.counters) || !has(self.counters.sets) || !('kernel' in self.counters.sets)",
                 "kernel slows every pod on the node, so it is for a ClusterProfilingPolicy",
             ),
             (

@@ -62,7 +62,20 @@ impl Process {
     }
 
     pub fn resident_bytes(&self) -> u64 {
-        1024 * number_after(&fs::read_to_string(self.proc("status")).unwrap(), "VmRSS:").unwrap()
+        1024 * self.number("status", "VmRSS:")
+    }
+
+    pub fn peak_resident_bytes(&self) -> u64 {
+        1024 * self.number("status", "VmHWM:")
+    }
+
+    /// Of its first thread.
+    pub fn cpu_seconds(&self) -> f64 {
+        self.number("schedstat", "") as f64 / 1e9
+    }
+
+    fn number(&self, file: &str, label: &str) -> u64 {
+        number_after(&fs::read_to_string(self.proc(file)).unwrap(), label).unwrap()
     }
 
     /// What the kernel says that the process's BPF maps take.
