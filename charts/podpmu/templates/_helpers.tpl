@@ -75,14 +75,13 @@ resources: {{ toJson $values.resources }}
 ports:
   - {name: probes, containerPort: 8081}
 # It is ready for good once it has caught up with the API server. The probes are patient, since a
-# restart starts all totals anew, and rare, since each wakes the agent.
+# restart starts all totals anew.
 startupProbe:
   httpGet: {path: /readyz, port: probes}
   periodSeconds: 1
   failureThreshold: 86400
 readinessProbe:
   httpGet: {path: /readyz, port: probes}
-  periodSeconds: 60
   timeoutSeconds: 10
 livenessProbe:
   httpGet: {path: /livez, port: probes}

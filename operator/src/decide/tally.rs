@@ -91,13 +91,14 @@ pub fn tally(
         tally.eligible += u64::from(node.agent != Agent::Excluded);
         tally.matched += entry.map_or(0, |it| u64::from(it.matched));
         if let Some(gap) = &node.gap {
+            let had_containers = entry.is_some_and(|it| it.matched > 0);
             // Some node of a large cluster is always down. That is no concern of a tenant
             // who had no pods there.
             let weight = match node.agent {
                 Agent::Excluded => Weight::Harmless,
-                _ if entry.is_some_and(|it| it.matched > 0) => Weight::Blocking,
+                Agent::Starting if had_containers => Weight::Pending,
                 Agent::Starting => Weight::Blind,
-                _ if is_tenants && node.report.is_some() => Weight::Blind,
+                _ if is_tenants && node.report.is_some() && !had_containers => Weight::Blind,
                 _ => Weight::Blocking,
             };
             gaps.add(node.name, gap, weight);

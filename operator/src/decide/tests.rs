@@ -83,8 +83,10 @@ fn a_new_node_has_two_minutes_to_start_its_agent() {
     cluster.world.agent_pods.get_mut("n1").unwrap().ready = false;
     assert_eq!(cluster.row("p"), "True Measuring 1 1/1 10");
     assert!(cluster.world.reports["n1"].is_none());
+    cluster.report("n1", &[("cluster.p", 1, 1, &[])]);
+    assert_eq!(cluster.row("p"), "Unknown AgentStarting 1 1/2 10");
     cluster.pass(120);
-    assert_eq!(cluster.row("p"), "False AgentNotReady 1 1/1 10");
+    assert_eq!(cluster.row("p"), "False AgentNotReady 1 1/2 10");
 }
 
 #[test]

@@ -166,7 +166,10 @@ fn upgrade_and_uninstall(lab: &Lab) {
     until("all but the CRDs and the user's policy to go", || {
         let all = lab.kubectl(&format!("get -o name {}", kinds.trim_end_matches(',')));
         let is_ours = |it: &&str| {
-            it.contains("podpmu") && !it.starts_with("event") && !it.starts_with("customresource")
+            it.contains("podpmu")
+                && !["event", "customresourcedefinition", "apiservice"]
+                    .iter()
+                    .any(|kind| it.starts_with(kind))
         };
         all.lines().filter(is_ours).eq(["profilingpolicy.podpmu.io/p"])
     });
