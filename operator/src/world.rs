@@ -44,14 +44,13 @@ pub struct StoredConfig {
 #[derive(PartialEq)]
 pub struct Report {
     pub gaps: ArcIntern<Vec<Gap>>,
-    /// In the order of their configs' names.
-    entries: Box<[Entry]>,
+    pub entries: Box<[Entry]>,
 }
 
 /// What one agent says of one policy.
 #[derive(PartialEq)]
 pub struct Entry {
-    config: ArcIntern<String>,
+    pub config: ArcIntern<String>,
     pub generation: i64,
     pub matched: u32,
     pub measured: u32,
@@ -60,13 +59,12 @@ pub struct Entry {
 }
 
 impl From<NodeStatus> for Report {
-    fn from(mut status: NodeStatus) -> Self {
+    fn from(status: NodeStatus) -> Self {
         // An agent runs beside tenants' pods, so its own bounds are not relied on.
         let share = |mut gaps| {
             Gap::bound(&mut gaps);
             ArcIntern::new(gaps)
         };
-        status.policies.sort_by(|a, b| a.config.cmp(&b.config));
         let mut entries = Vec::with_capacity(status.policies.len());
         entries.extend(status.policies.into_iter().map(|it| Entry {
             config: ArcIntern::new(it.config),
@@ -77,13 +75,6 @@ impl From<NodeStatus> for Report {
             gaps: share(it.gaps),
         }));
         Self { gaps: share(status.gaps), entries: entries.into() }
-    }
-}
-
-impl Report {
-    pub fn of(&self, config: &str) -> Option<&Entry> {
-        let position = self.entries.binary_search_by(|it| it.config.as_str().cmp(config));
-        self.entries.get(position.ok()?)
     }
 }
 

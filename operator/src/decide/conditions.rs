@@ -62,7 +62,7 @@ pub fn ready(
     now: Timestamp,
 ) -> Verdict {
     let Tally { matched, measured, .. } = *tally;
-    if tally.eligible == 0 {
+    if !tally.has_eligible_node {
         let message = match config.node_selector {
             Some(_) => "spec.nodeSelector matches no node that can run an agent.",
             None => "No node can run an agent. Check the chart's agent.nodeSelector.",
@@ -71,7 +71,7 @@ pub fn ready(
     } else if let Some(gap) = tally.has(Weight::Blocking) {
         return Verdict::because(Some(false), gap);
     } else if let Some(gap) =
-        tally.has(Weight::Pending).or(tally.has(Weight::Blind).filter(|_| tally.ready == 0))
+        tally.has(Weight::Pending).or(tally.has(Weight::Blind).filter(|_| !tally.has_ready_agent))
     {
         return Verdict::because(None, gap);
     } else if matched == 0 {

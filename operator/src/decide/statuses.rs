@@ -8,7 +8,7 @@ use podpmu_crds::{AgentConfigSpec, Ceilings, PolicyStatus, ProfilingAgentConfig}
 use super::conditions::{self, Verdict};
 use super::fleet::{self, Agent};
 use super::policies::{Compiled, compile_all};
-use super::tally::{Tally, Weight, tally};
+use super::tally::{Index, Tally, Weight, tally};
 use super::{Settings, StatusUpdate, Write, series};
 use crate::world::World;
 
@@ -41,11 +41,12 @@ pub struct Statuses {
 impl Statuses {
     pub fn writes(&mut self, world: &World, settings: &Settings, now: Timestamp) -> Vec<Write> {
         let (nodes, policies) = (fleet::nodes(world, now), compile_all(world, &settings.ceilings));
+        let index = Index::new(&nodes);
         let sum = |it: &Compiled<'_>| {
             let generation = it.stored.and_then(|it| it.metadata.generation);
             it.config
                 .as_ref()
-                .map(|config| tally(&it.config_name, config, generation, &nodes))
+                .map(|config| tally(&it.config_name, config, generation, &index))
                 .unwrap_or_default()
         };
         let tallies: Vec<_> = policies.iter().map(sum).collect();

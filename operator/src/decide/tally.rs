@@ -1,12 +1,13 @@
 //! Sums up what the nodes say of one policy.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use kube::core::{Selector, SelectorExt};
 use podpmu_crds::{AgentConfigSpec, Gap, PolicyGap};
 
 use super::fleet::{Agent, Node};
+use crate::world::Entry;
 
 const MAX_GAPS: usize = 16;
 const MAX_EXAMPLES: usize = 3;
@@ -25,10 +26,9 @@ pub enum Weight {
 
 #[derive(Default)]
 pub struct Tally {
-    /// Nodes that the policy selects, and that can run an agent.
-    pub eligible: u64,
-    /// Those whose agent is ready, and those where it has applied the policy.
-    pub ready: u64,
+    /// Whether any node that the policy selects can run an agent, and whether any does.
+    pub has_eligible_node: bool,
+    pub has_ready_agent: bool,
     pub nodes: u64,
     pub matched: u64,
     pub measured: u64,
@@ -69,12 +69,55 @@ impl<'a> Gaps<'a> {
     }
 }
 
+/// The nodes, with what each says of each policy. A tenant's is on few of them, and its tally
+/// looks only at those and at the nodes that are not heard from.
+pub struct Index<'a> {
+    nodes: &'a [Node<'a>],
+    /// Both go by positions in `nodes`.
+    entries: HashMap<&'a str, Vec<(usize, &'a Entry)>>,
+    unheard: Vec<usize>,
+}
+
+impl<'a> Index<'a> {
+    pub fn new(nodes: &'a [Node<'a>]) -> Self {
+        let mut index = Self { nodes, entries: HashMap::new(), unheard: Vec::new() };
+        for (position, node) in nodes.iter().enumerate() {
+            if node.agent != Agent::Ready || node.report.is_none() {
+                index.unheard.push(position);
+            }
+            let report = node.report.filter(|_| node.agent != Agent::Excluded);
+            for entry in report.iter().flat_map(|it| &it.entries) {
+                index.entries.entry(&entry.config).or_default().push((position, entry));
+            }
+        }
+        index
+    }
+
+    /// In order, each once.
+    fn concerned(
+        &self,
+        config: &str,
+        is_tenants: bool,
+    ) -> impl Iterator<Item = (&'a Node<'a>, Option<&'a Entry>)> {
+        let entries = self.entries.get(config).into_iter().flatten();
+        let mut found: Vec<_> = entries.map(|&(position, entry)| (position, Some(entry))).collect();
+        if is_tenants {
+            found.extend(self.unheard.iter().map(|&it| (it, None)));
+        } else {
+            found.extend((0..self.nodes.len()).map(|it| (it, None)));
+        }
+        found.sort_by_key(|it| it.0);
+        found.dedup_by_key(|it| it.0);
+        found.into_iter().map(|(position, entry)| (&self.nodes[position], entry))
+    }
+}
+
 /// `generation` is that of the stored config, if it is this one.
 pub fn tally(
     name: &str,
     config: &AgentConfigSpec,
     generation: Option<i64>,
-    nodes: &[Node<'_>],
+    index: &Index<'_>,
 ) -> Tally {
     let selector =
         config.node_selector.clone().and_then(|it| Selector::try_from(it).ok()).unwrap_or_default();
@@ -84,11 +127,18 @@ pub fn tally(
         "the node's agent has not reported on the policy as it stands",
         "Wait a few seconds. If it lasts, look at that agent's log.",
     );
-    let (mut tally, mut gaps) = (Tally::default(), Gaps::default());
-    for node in nodes.iter().filter(|it| selector.matches(it.labels)) {
-        let entry =
-            node.report.and_then(|it| it.of(name)).filter(|_| node.agent != Agent::Excluded);
-        tally.eligible += u64::from(node.agent != Agent::Excluded);
+    let selects = |wanted: fn(Agent<'_>) -> bool| {
+        index.nodes.iter().any(|it| wanted(it.agent) && selector.matches(it.labels))
+    };
+    let mut tally = Tally {
+        has_eligible_node: selects(|it| it != Agent::Excluded),
+        has_ready_agent: selects(|it| it == Agent::Ready),
+        ..Tally::default()
+    };
+    let mut gaps = Gaps::default();
+    for (node, entry) in
+        index.concerned(name, is_tenants).filter(|it| selector.matches(it.0.labels))
+    {
         tally.matched += entry.map_or(0, |it| u64::from(it.matched));
         if let Some(gap) = &node.gap {
             let had_containers = entry.is_some_and(|it| it.matched > 0);
@@ -104,11 +154,10 @@ pub fn tally(
             gaps.add(node.name, gap, weight);
             continue;
         }
-        tally.ready += 1;
         tally.measured += entry.map_or(0, |it| u64::from(it.measured));
         tally.series += entry.map_or(0, |it| u64::from(it.series));
-        match node.report.map(|report| (report, entry)) {
-            Some((report, Some(entry))) if Some(entry.generation) == generation => {
+        match node.report.zip(entry) {
+            Some((report, entry)) if Some(entry.generation) == generation => {
                 tally.nodes += 1;
                 for gap in entry.gaps.iter().chain(report.gaps.iter()) {
                     let weight =
@@ -116,8 +165,6 @@ pub fn tally(
                     gaps.add(node.name, gap, weight);
                 }
             }
-            // An agent is silent on a tenant's policy that selects none of its pods.
-            Some((_, None)) if is_tenants => {}
             _ => gaps.add(node.name, &pending, Weight::Pending),
         }
     }
