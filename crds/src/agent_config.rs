@@ -63,7 +63,7 @@ pub struct AgentConfigSpec {
     pub max_events: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_rmids: Option<u32>,
-    /// Set while its namespace has no room for its series: how many each container would make.
+    /// Set while its namespace has no room for its series: how many it made for each container that it matched.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_back: Option<u32>,
 }
@@ -72,6 +72,20 @@ impl AgentConfigSpec {
     /// Policies are served in this order: the cluster's first, then by priority, then by name.
     pub fn rank(&self) -> impl Ord + use<> {
         (self.policy.namespace.is_some(), std::cmp::Reverse(self.priority), self.policy.clone())
+    }
+
+    /// Whether it measures in a container all that `other` does.
+    pub fn asks_for_all_of(&self, other: &Self) -> bool {
+        fn has_all<T: PartialEq>(all: &[T], some: &[T]) -> bool {
+            some.iter().all(|it| all.contains(it))
+        }
+        has_all(&self.sets, &other.sets)
+            && has_all(&self.events, &other.events)
+            && has_all(&self.custom, &other.custom)
+            && has_all(&self.uncore_sets, &other.uncore_sets)
+            && self.cache_occupancy >= other.cache_occupancy
+            && self.memory_bandwidth >= other.memory_bandwidth
+            && self.max_events >= other.max_events
     }
 
     /// Why its author wants nothing counted at `now`.

@@ -50,6 +50,8 @@ pub fn with_default_policy(values_schema: &str) -> serde_json::Result<String> {
     make_strict(&mut policy);
     policy["$comment"] = "Generated from crds/src by `make generate`. Do not edit.".into();
     policy["properties"]["enabled"] = json!({"type": "boolean"});
+    // Its range is a rule in CEL, which Helm cannot check.
+    policy["properties"]["interval"] = json!({"$ref": "#/definitions/interval"});
     let mut schema: Value = serde_json::from_str(values_schema)?;
     schema["properties"]["defaultPolicy"] = policy;
     Ok(serde_json::to_string_pretty(&schema)? + "\n")

@@ -4,8 +4,9 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::Validati
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 const LABEL_NAME: &str = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
-const MAX_TERMS: usize = 32;
-const MAX_VALUES: usize = 256;
+/// Every agent holds every policy's selectors.
+const MAX_TERMS: usize = 16;
+const MAX_VALUES: usize = 64;
 
 /// Kubernetes' own schema for a label selector checks nothing, not even the operator.
 pub fn selector_schema(_: &mut SchemaGenerator) -> Schema {

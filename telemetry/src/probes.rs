@@ -1,5 +1,6 @@
 //! Answers the kubelet's probes, and tells nothing else.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -7,7 +8,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
-use futures_util::{StreamExt, stream};
 use http::{Request, Response, StatusCode};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -15,9 +15,9 @@ use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 
 const PORT: u16 = 8081;
-/// Any pod can connect, and must not use up the descriptors that counting needs.
+/// Any pod can connect. Beyond this many the oldest is closed, so that idle connections can neither
+/// use up the descriptors that counting needs nor keep the kubelet waiting.
 const MAX_CONNECTIONS: usize = 32;
-const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Default)]
 pub struct Probes {
@@ -31,17 +31,7 @@ impl Probes {
         let Some(address) = address else { return Ok(probes) };
         let listener = (TcpListener::bind((address, PORT)).await)
             .with_context(|| format!("cannot answer probes on {address}, port {PORT}"))?;
-        let accepted = stream::poll_fn(move |context| listener.poll_accept(context).map(Some));
-        let served = probes.clone();
-        tokio::spawn(accepted.for_each_concurrent(MAX_CONNECTIONS, move |connection| {
-            let probes = served.clone();
-            async move {
-                match connection {
-                    Ok((socket, _)) => probes.converse(socket).await,
-                    Err(_) => tokio::time::sleep(PATIENCE).await,
-                }
-            }
-        }));
+        tokio::spawn(probes.clone().accept(listener));
         Ok(probes)
     }
 
@@ -50,7 +40,21 @@ impl Probes {
         self.ready.store(true, Ordering::Relaxed);
     }
 
-    async fn converse(&self, socket: TcpStream) {
+    async fn accept(self, listener: TcpListener) {
+        let mut open = VecDeque::new();
+        loop {
+            match listener.accept().await {
+                Ok((socket, _)) => open.push_back(tokio::spawn(self.clone().converse(socket))),
+                Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+            }
+            if open.len() > MAX_CONNECTIONS {
+                open.pop_front().inspect(|oldest| oldest.abort());
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    async fn converse(self, socket: TcpStream) {
         let service = service_fn(|request: Request<_>| {
             let mut response = Response::new(String::new());
             *response.status_mut() = match request.uri().path() {
@@ -62,6 +66,36 @@ impl Probes {
         });
         let serving =
             http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(socket), service);
-        tokio::time::timeout(PATIENCE, serving).await.ok();
+        serving.await.ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn idle_connections_are_closed_and_keep_no_probe_waiting() {
+        let (probes, listener) =
+            (Probes::default(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(probes.clone().accept(listener));
+        let client = move || {
+            let connect = || std::net::TcpStream::connect(address).unwrap();
+            let mut idle = Vec::from_iter((0..100).map(|_| connect()));
+            let status = |path: &str| {
+                let (mut socket, mut answer) = (connect(), String::new());
+                socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+                socket.read_to_string(&mut answer).unwrap();
+                answer[9..12].to_owned()
+            };
+            assert_eq!(["/livez", "/readyz", "/"].map(status), ["200", "503", "404"]);
+            probes.set_ready();
+            assert_eq!(status("/readyz"), "200");
+            assert_eq!(idle[0].read(&mut [0]).unwrap(), 0);
+        };
+        tokio::task::spawn_blocking(client).await.unwrap();
     }
 }

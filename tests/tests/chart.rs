@@ -130,6 +130,7 @@ fn bad_values_are_refused_with_the_remedy() {
         (&[ENDPOINT, "defaultPolicy.intervall=5s"], "intervall"),
         (&[ENDPOINT, "defaultPolicy.counters.sets={oss}"], "counters/sets/0"),
         (&[ENDPOINT, "defaultPolicy.podSelector.app=web"], "podSelector"),
+        (&[ENDPOINT, "defaultPolicy.interval=10m"], "interval"),
         (&[ENDPOINT, "tenants.minInterval=500ms"], "minInterval"),
         (&[ENDPOINT, "agent.resources.limit.memory=1Gi"], "'limit'"),
         (&[ENDPOINT, "agent.capabilities={CAP_BPF}"], "capabilities/0"),

@@ -179,7 +179,7 @@ spec:
                             maxLength: 63
                             pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                             type: string
-                          maxItems: 256
+                          maxItems: 64
                           type: array
                       required:
                       - key
@@ -189,7 +189,7 @@ spec:
                       - fieldPath: .values
                         message: In and NotIn need at least one value, and the other operators take none
                         rule: (self.operator in ['In', 'NotIn']) == (self.?values.orValue([]).size() > 0)
-                    maxItems: 32
+                    maxItems: 16
                     type: array
                   matchLabels:
                     additionalProperties:
@@ -197,7 +197,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
                     description: Labels that must all be there, with these values.
-                    maxProperties: 32
+                    maxProperties: 16
                     type: object
                     x-kubernetes-validations:
                     - message: each key must be a label's name, such as app.kubernetes.io/name
@@ -231,7 +231,7 @@ spec:
                             maxLength: 63
                             pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                             type: string
-                          maxItems: 256
+                          maxItems: 64
                           type: array
                       required:
                       - key
@@ -241,7 +241,7 @@ spec:
                       - fieldPath: .values
                         message: In and NotIn need at least one value, and the other operators take none
                         rule: (self.operator in ['In', 'NotIn']) == (self.?values.orValue([]).size() > 0)
-                    maxItems: 32
+                    maxItems: 16
                     type: array
                   matchLabels:
                     additionalProperties:
@@ -249,7 +249,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
                     description: Labels that must all be there, with these values.
-                    maxProperties: 32
+                    maxProperties: 16
                     type: object
                     x-kubernetes-validations:
                     - message: each key must be a label's name, such as app.kubernetes.io/name
@@ -638,7 +638,7 @@ spec:
                             maxLength: 63
                             pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                             type: string
-                          maxItems: 256
+                          maxItems: 64
                           type: array
                       required:
                       - key
@@ -648,7 +648,7 @@ spec:
                       - fieldPath: .values
                         message: In and NotIn need at least one value, and the other operators take none
                         rule: (self.operator in ['In', 'NotIn']) == (self.?values.orValue([]).size() > 0)
-                    maxItems: 32
+                    maxItems: 16
                     type: array
                   matchLabels:
                     additionalProperties:
@@ -656,7 +656,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
                     description: Labels that must all be there, with these values.
-                    maxProperties: 32
+                    maxProperties: 16
                     type: object
                     x-kubernetes-validations:
                     - message: each key must be a label's name, such as app.kubernetes.io/name
@@ -690,7 +690,7 @@ spec:
                             maxLength: 63
                             pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                             type: string
-                          maxItems: 256
+                          maxItems: 64
                           type: array
                       required:
                       - key
@@ -700,7 +700,7 @@ spec:
                       - fieldPath: .values
                         message: In and NotIn need at least one value, and the other operators take none
                         rule: (self.operator in ['In', 'NotIn']) == (self.?values.orValue([]).size() > 0)
-                    maxItems: 32
+                    maxItems: 16
                     type: array
                   matchLabels:
                     additionalProperties:
@@ -708,7 +708,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
                     description: Labels that must all be there, with these values.
-                    maxProperties: 32
+                    maxProperties: 16
                     type: object
                     x-kubernetes-validations:
                     - message: each key must be a label's name, such as app.kubernetes.io/name
@@ -742,7 +742,7 @@ spec:
                             maxLength: 63
                             pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                             type: string
-                          maxItems: 256
+                          maxItems: 64
                           type: array
                       required:
                       - key
@@ -752,7 +752,7 @@ spec:
                       - fieldPath: .values
                         message: In and NotIn need at least one value, and the other operators take none
                         rule: (self.operator in ['In', 'NotIn']) == (self.?values.orValue([]).size() > 0)
-                    maxItems: 32
+                    maxItems: 16
                     type: array
                   matchLabels:
                     additionalProperties:
@@ -760,7 +760,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
                     description: Labels that must all be there, with these values.
-                    maxProperties: 32
+                    maxProperties: 16
                     type: object
                     x-kubernetes-validations:
                     - message: each key must be a label's name, such as app.kubernetes.io/name
@@ -1048,7 +1048,7 @@ spec:
                 nullable: true
                 type: string
               heldBack:
-                description: "Set while its namespace has no room for its series: how many each container would make."
+                description: "Set while its namespace has no room for its series: how many it made for each container that it matched."
                 format: uint32
                 minimum: 0.0
                 nullable: true

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::pin::pin;
+use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::Node;
@@ -62,10 +63,12 @@ pub async fn configs(client: Client, updates: mpsc::Sender<Update>) {
     }
 }
 
-fn rule(ApiConfig { metadata, spec }: ApiConfig) -> Option<Rule> {
+fn rule(ApiConfig { metadata, spec }: ApiConfig) -> Option<Arc<Rule>> {
     let name = metadata.name.unwrap_or_default();
     let rule = Rule::parse(name.clone(), metadata.generation.unwrap_or_default(), &spec);
-    rule.inspect_err(|error| tracing::warn!("ignoring ProfilingAgentConfig {name}: {error}")).ok()
+    rule.inspect_err(|error| tracing::warn!("ignoring ProfilingAgentConfig {name}: {error}"))
+        .ok()
+        .map(Arc::new)
 }
 
 pub async fn pods(client: Client, node: String, updates: mpsc::Sender<Update>) {

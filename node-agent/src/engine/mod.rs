@@ -9,6 +9,7 @@ mod workloads;
 
 use std::collections::BTreeSet;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
@@ -40,7 +41,8 @@ pub struct NodeState {
 /// News from the cluster, or of the CPUs.
 pub enum Update {
     Cpus,
-    Rules(Vec<Rule>),
+    /// Shared, since a burst of changes queues many lists.
+    Rules(Vec<Arc<Rule>>),
     Node(NodeState),
     Pod(Box<Pod>),
     AllPods(Vec<Pod>),
@@ -60,7 +62,7 @@ pub struct Engine {
     pods: Option<Pods>,
     node_state: Option<NodeState>,
     /// Absent until the cluster has listed them.
-    all_rules: Option<Vec<Rule>>,
+    all_rules: Option<Vec<Arc<Rule>>>,
     has_listed_pods: bool,
     /// How often the policies or the node have changed.
     pub revision: u64,
@@ -97,7 +99,7 @@ impl Engine {
             pods: rules.is_none().then(Pods::default),
             node_state: rules.as_ref().map(|_| NodeState::default()),
             has_listed_pods: rules.is_some(),
-            all_rules: rules,
+            all_rules: rules.map(|all| all.into_iter().map(Arc::new).collect()),
             revision: 0,
             rules: Vec::new(),
             workloads: Workloads::default(),
@@ -213,7 +215,13 @@ impl Engine {
             return Vec::new();
         };
         let now = Timestamp::now();
-        let rules = Rule::for_node(all, &node.labels, node.paused, self.pods.as_ref(), now);
+        let rules = Rule::for_node(
+            all.iter().map(Arc::as_ref),
+            &node.labels,
+            node.paused,
+            self.pods.as_ref(),
+            now,
+        );
         let soonest = rules.iter().filter_map(|rule| rule.expires_in(now)).min();
         self.choose_at = soonest.map(|left| Instant::now() + left.min(EXPIRY_CHECK));
         rules

@@ -28,7 +28,8 @@ impl Engine {
             let workload = &self.workloads.all[key];
             let kept = self.kept(workload, verdict);
             let loses = workload.is_reported()
-                && (kept < workload.account.series().count() || workload.wants != verdict.wants);
+                && (kept < workload.account.series().count()
+                    || !workload.wants.has_same_series(verdict.wants));
             if loses {
                 losing.push(*key);
             }

@@ -40,11 +40,11 @@ impl Engine {
     }
 
     fn policy_status(&self, index: usize) -> NodePolicyStatus {
-        let (rule, grant) = (&self.rules[index], &self.source.plan.grants[index]);
+        let rule = &self.rules[index];
         let (matched, wants) = (self.matched_by(rule), Wants::of(rule, index));
         let (mut measured, mut gaps) = (0, BTreeSet::new());
-        let (mut series, of_counters) =
-            (self.others.node_series(index, wants), self.source.series_of(index));
+        let (totals, coverages) = self.source.series_of(index);
+        let mut series = self.others.node_series(index, wants);
         for container in &matched {
             let Some(container) = container else {
                 gaps.insert(no_cgroup());
@@ -55,9 +55,8 @@ impl Engine {
                 continue;
             }
             let key = container.cgroups[0];
-            measured +=
-                u32::from(!grant.series.is_empty() || (wants.any() && self.others.measures(key)));
-            series += of_counters + self.others.series(key, wants);
+            measured += u32::from(totals > 0 || (wants.any() && self.others.measures(key)));
+            series += totals + coverages + self.others.series(key, wants);
         }
         NodePolicyStatus {
             config: rule.name.clone(),

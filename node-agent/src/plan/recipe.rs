@@ -27,6 +27,10 @@ impl Name {
     /// it and how, or one policy could rename another's series.
     pub fn coverage_group(&self) -> String {
         let label = self.label();
+        if !self.definition.is_empty() {
+            // Its name may be that of a set, or of another event.
+            return format!("custom {label}");
+        }
         let has_it = |set: &&Set| self.portable && set.members().any(|it| it.name == label);
         SETS.iter().find(has_it).map_or(label.clone(), |set| set.name.into())
     }

@@ -54,8 +54,8 @@ impl Rule {
     /// The rules for a node as they stand at `now`, in the order in which they are served.
     ///
     /// Counters are node-wide, so a tenant's rule is left out until the node has a pod for it.
-    pub fn for_node(
-        all: &[Self],
+    pub fn for_node<'a>(
+        all: impl IntoIterator<Item = &'a Self>,
         labels: &Labels,
         paused: bool,
         pods: Option<&Pods>,
@@ -66,7 +66,7 @@ impl Rule {
             rule.nodes.matches(labels)
                 && pods.is_none_or(|all| all.iter().any(|it| rule.selects_pod(it)))
         };
-        let mut rules: Vec<_> = all.iter().filter(is_here).cloned().collect();
+        let mut rules: Vec<_> = all.into_iter().filter(is_here).cloned().collect();
         for Rule { spec, idle, .. } in &mut rules {
             let held_back =
                 || Ceilings::gap("maxSeries", "its namespace has no room for its series");

@@ -67,7 +67,7 @@ impl Sources {
 
     /// Call it after the counters have had the same rules.
     pub fn apply(&mut self, rules: &[Rule], counters: &CounterSource) {
-        self.rdt.apply(rules);
+        self.rdt.reopen();
         self.uncore.apply(rules, &counters.settings.roots, &counters.topology, uncore::open);
         self.books.node.read_at = unix_nanos();
         (self.clock, self.misses) =

@@ -124,7 +124,11 @@ impl Writer {
                 "error"
             }
         };
-        tracing::debug!("{verb} {kind} {name}: {outcome}");
+        if kind == ProfilingAgentConfig::kind(&()) {
+            tracing::info!("{verb} {kind} {name}: {outcome}");
+        } else {
+            tracing::debug!("{verb} {kind} {name}: {outcome}");
+        }
         self.health.wrote(kind, outcome);
         outcome != "error"
     }

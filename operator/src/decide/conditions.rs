@@ -126,16 +126,19 @@ fn nothing_matched(
 }
 
 /// Takes all of a tenant's gaps.
-pub fn limited<'a>(mut gaps: impl Iterator<Item = &'a Gap>) -> Verdict {
+pub fn limited<'a>(mut gaps: impl Iterator<Item = &'a Gap>, ready: &Verdict) -> Verdict {
     match gaps.find(|it| it.reason == CEILING_REACHED) {
         Some(gap) => Verdict::new(Some(true), CEILING_REACHED, gap.to_string()),
+        None if ready.holds.is_none() => {
+            Verdict::new(None, "Pending", "Some agents have not reported.")
+        }
         None => Verdict::new(Some(false), "WithinCeilings", "It meets no ceiling."),
     }
 }
 
 /// Whether the condition deserves an Event.
 pub fn is_news(condition: &Condition, policy: &StoredPolicy) -> bool {
-    match stored(policy, &condition.type_) {
+    match stored(policy, &condition.type_).filter(|it| it.status != "Unknown") {
         _ if condition.status == "Unknown" => false,
         Some(before) => (&before.status, &before.reason) != (&condition.status, &condition.reason),
         None => condition.type_ == "Ready" || is_bad_news(condition),

@@ -1,6 +1,6 @@
 //! Which nodes have a working agent, and one ProfilingNode for each that should.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use podpmu_crds::{Gap, Labels, NodeSpec, ProfilingNode};
@@ -10,6 +10,8 @@ use crate::world::{AgentPod, Report, World};
 
 /// How long an agent may take to start or stop, its image's pull included.
 const START_UP: SignedDuration = SignedDuration::from_mins(2);
+/// A DaemonSet that has made or ended a pod within this time is still at work.
+const ROLLOUT_STEP: SignedDuration = SignedDuration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Agent<'a> {
@@ -89,6 +91,8 @@ pub fn nodes(world: &World, now: Timestamp) -> Vec<Node<'_>> {
     // pod, that is every node without one.
     let sets = || world.agent_sets.values();
     let lacks_pods = pods.len() < sets().map(|it| it.desired).sum();
+    // In a rollout some nodes are always between two pods.
+    let is_rolling = pods.values().any(|it| now.duration_since(it.since) < ROLLOUT_STEP);
     let should_have_one = |labels: &Labels| {
         let selects =
             |selector: &Labels| selector.iter().all(|(key, value)| labels.get(key) == Some(value));
@@ -102,8 +106,9 @@ pub fn nodes(world: &World, now: Timestamp) -> Vec<Node<'_>> {
                 Agent::Starting
             }
             Some(pod) => Agent::Down(pod.trouble.as_deref()),
-            None if should_have_one(labels) => Agent::Missing,
-            None => Agent::Excluded,
+            None if !should_have_one(labels) => Agent::Excluded,
+            None if is_rolling => Agent::Starting,
+            None => Agent::Missing,
         };
         let report = world.reports.get(name).and_then(Option::as_ref);
         nodes.push(Node { name, labels, agent, gap: agent.gap(), report });
@@ -117,10 +122,11 @@ pub fn node_writes(world: &World, settings: &Settings, now: Timestamp) -> Vec<Wr
     let Some(owners) = owners(world, settings) else { return Vec::new() };
     let orphans = world.reports.keys().filter(|it| !world.nodes.contains_key(*it));
     let mut writes: Vec<_> = orphans.cloned().map(Write::DeleteNode).collect();
+    let with_pod: HashSet<_> = world.agent_pods.values().map(|it| it.node.as_str()).collect();
     for Node { name, agent, .. } in nodes(world, now) {
         match (agent, world.reports.contains_key(name)) {
             (Agent::Excluded, true) => writes.push(Write::DeleteNode(name.into())),
-            (Agent::Ready | Agent::Starting | Agent::Down(_), false) => {
+            (_, false) if with_pod.contains(name) => {
                 let node = ProfilingNode {
                     metadata: own(name, None, &owners),
                     spec: NodeSpec {},

@@ -50,14 +50,14 @@ pub fn compile_all<'a>(world: &'a World, ceilings: &Ceilings) -> Vec<Compiled<'a
                 })
         };
         let lost = config.as_mut().map(|it| ceilings.apply(it)).unwrap_or_default();
-        // Whether it is held back is decided with its status, and holds until the policy changes.
-        let stored = world.configs.get(&config_name).filter(|stored| {
-            let spec = stored.spec.clone().map(|it| AgentConfigSpec { held_back: None, ..it });
-            spec.is_some() && spec.as_ref() == config.as_ref().ok()
-        });
-        if let Ok(config) = &mut config {
-            config.held_back = stored.and_then(|it| it.spec.as_ref()?.held_back);
+        let current = world.configs.get(&config_name);
+        let before = current.and_then(|it| it.spec.as_ref());
+        // Whether it is held back is decided with its status. Only an edit that may lessen each
+        // container's series is worth a new trial.
+        if let Some((config, before)) = config.as_mut().ok().zip(before) {
+            config.held_back = before.held_back.filter(|_| config.asks_for_all_of(before));
         }
+        let stored = current.filter(|_| before.is_some() && before == config.as_ref().ok());
         Compiled { policy, config_name, config, stored, lost }
     };
     policies.into_iter().map(compile).collect()

@@ -5,6 +5,12 @@ use podpmu_crds::AgentConfigSpec;
 
 use super::tally::{Tally, Weight};
 
+/// The series that a policy would make if it were let go. The agents go on matching containers
+/// for it. With none, it may still have made series for their nodes.
+pub fn wanted(tally: &Tally, each: u32) -> u64 {
+    tally.matched.max(1).saturating_mul(each.into())
+}
+
 /// For one namespace's policies, in the order in which they are served: what each one's
 /// `held_back` should be.
 pub fn holds(policies: &[(&AgentConfigSpec, &Tally)], ceiling: u64) -> Vec<Option<u32>> {
@@ -12,14 +18,12 @@ pub fn holds(policies: &[(&AgentConfigSpec, &Tally)], ceiling: u64) -> Vec<Optio
     let is_settled = policies.iter().all(|(_, tally)| tally.has(Weight::Pending).is_none());
     let mut room = ceiling;
     let decide = |(config, tally): &(&AgentConfigSpec, &Tally)| {
-        // The agents go on matching containers for a policy that is held back.
-        let wanted =
-            config.held_back.map_or(tally.series, |each| tally.matched.saturating_mul(each.into()));
-        if wanted <= room && (is_settled || config.held_back.is_none()) {
-            room -= wanted;
+        let needed = config.held_back.map_or(tally.series, |each| wanted(tally, each));
+        if needed <= room && (is_settled || config.held_back.is_none()) {
+            room -= needed;
             return None;
         }
-        let each = tally.series.div_ceil(tally.measured.max(1));
+        let each = tally.series.div_ceil(tally.matched.max(1));
         config.held_back.or(Some(each.try_into().unwrap_or(u32::MAX)))
     };
     policies.iter().map(decide).collect()

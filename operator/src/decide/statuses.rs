@@ -126,7 +126,7 @@ fn status(
         |config| {
             config.pause(now).or_else(|| {
                 let (each, most) = (config.held_back?, ceilings.max_series);
-                let wanted = tally.matched.saturating_mul(each.into());
+                let wanted = series::wanted(&tally, each);
                 let message = format!(
                     "it would make {wanted} series, and a namespace's policies get {most} together"
                 );
@@ -150,7 +150,7 @@ fn status(
     };
     let gaps = tally.gaps.iter().map(|it| &it.1.gap).chain(compiled.lost.iter().map(|it| &it.0));
     let limited =
-        policy.metadata.namespace.as_ref().map(|_| ("Limited", conditions::limited(gaps)));
+        policy.metadata.namespace.as_ref().map(|_| ("Limited", conditions::limited(gaps, &ready)));
     let verdicts = [("Ready", ready)].into_iter().chain(limited);
     PolicyStatus {
         observed_generation: policy.metadata.generation.unwrap_or_default(),

@@ -64,6 +64,8 @@ fn a_node_whose_agent_is_gone_measures_nothing_and_concerns_only_those_with_pods
     cluster.world.agent_pods.remove("n1");
     assert_eq!(cluster.row("p"), "False AgentMissing 1 1/2 10");
     assert!(cluster.world.reports.contains_key("n1"));
+    cluster.world.agent_pods.get_mut("n0").unwrap().since = cluster.now;
+    assert_eq!(cluster.row("p"), "Unknown AgentStarting 1 1/2 10", "as in a rollout");
 
     // The DaemonSet no longer wants one there.
     cluster.world.agent_sets.get_mut("agents").unwrap().desired = 1;
@@ -113,7 +115,8 @@ fn an_edit_is_one_config_write_and_is_pending_until_the_agents_have_it() {
     assert_eq!(cluster.row("a/p"), "True Measuring 1 1/1 10");
     cluster.apply("a/p", json!({"interval": "10s"}));
     assert_eq!(cluster.row("a/p"), "Unknown Pending 0 1/1 10");
-    assert_eq!(cluster.status("a/p").conditions[0].observed_generation, Some(2));
+    let [ready, limited] = &cluster.status("a/p").conditions[..] else { panic!() };
+    assert_eq!((ready.observed_generation, limited.status.as_str()), (Some(2), "Unknown"));
     assert_eq!(cluster.world.configs["ns.a.p"].metadata.generation, Some(2));
 }
 
@@ -196,6 +199,28 @@ fn a_namespaces_series_go_by_priority_and_a_held_policy_returns_when_there_is_ro
     assert_eq!(run(&mut cluster, 6), [60, 0, 100, 990]);
     assert_eq!(cluster.row("a/low"), "False CeilingReached 1 0/5 0");
     assert!(cluster.status("a/low").conditions[1].message.starts_with("it would make 50 series"));
+    for (spec, stays) in
+        [(json!({"interval": "9s"}), true), (json!({"counters": {"sets": ["os"]}}), false)]
+    {
+        cluster.apply("a/low", spec);
+        assert_eq!(
+            cluster.world.configs["ns.a.low"].spec.as_ref().unwrap().held_back.is_some(),
+            stays
+        );
+    }
     assert_eq!(run(&mut cluster, 11), [0, 50, 100, 990]);
     assert_eq!(run(&mut cluster, 2), [20, 50, 100, 990]);
+}
+
+#[test]
+fn a_hold_goes_by_what_the_policy_really_made() {
+    let mut cluster = Cluster::of(1);
+    cluster.settings.ceilings.max_series = 50;
+    cluster.apply("a/p", json!({}));
+    // Only a tenth of its containers can be measured.
+    cluster.report("n0", &[("ns.a.p", 100, 10, &[])]);
+    assert!(cluster.row("a/p").starts_with("False CeilingReached"));
+    cluster.report("n0", &[("ns.a.p", 50, 0, &[])]);
+    cluster.pass(1);
+    assert_eq!(cluster.world.configs["ns.a.p"].spec.as_ref().unwrap().held_back, None);
 }

@@ -235,11 +235,11 @@ impl CounterSource {
         self.read_at.as_mut().filter(|at| **at <= now).map(|at| *at = now + TOPDOWN_READS).is_some()
     }
 
-    /// How many series the rule at this position makes in each container, coverage included.
-    pub fn series_of(&self, rule: usize) -> usize {
+    /// How many totals, and how many coverages, the rule at this position gets for each container.
+    pub fn series_of(&self, rule: usize) -> (usize, usize) {
         let granted = || self.plan.grants[rule].series.iter().filter_map(|it| self.counted.get(it));
         let covered = granted().filter(|it| it.hardware).map(|it| &it.metric.group);
-        granted().filter(|it| it.proven.get()).count() + BTreeSet::from_iter(covered).len()
+        (granted().filter(|it| it.proven.get()).count(), BTreeSet::from_iter(covered).len())
     }
 
     /// What the rule at this position was refused, and which of its events do not count.

@@ -18,7 +18,7 @@ use self::watch::Watch;
 use super::books::{Book, Books, Flow};
 use super::kinds::{OCCUPANCY, TRAFFIC};
 use crate::export::{Metrics, SeriesId};
-use crate::plan::{Rule, Wants, gap};
+use crate::plan::{Wants, gap};
 
 /// A runtime puts a process into its control group just after its cgroup.
 pub const RUNTIME_DELAY: Duration = Duration::from_millis(250);
@@ -41,8 +41,6 @@ pub struct Rdt {
     /// An earlier agent's groups, each with the time until which its policy may still arrive.
     inherited: BTreeMap<Group, Instant>,
     to_survey: BTreeSet<CgroupId>,
-    /// For each rule that is a tenant's: its namespace, and the most RMIDs for that.
-    ceilings: Vec<Option<(String, u32)>>,
     pub due: Option<Instant>,
 }
 
@@ -55,20 +53,13 @@ impl Rdt {
             held: BTreeMap::new(),
             inherited: BTreeMap::new(),
             to_survey: BTreeSet::new(),
-            ceilings: Vec::new(),
             // What a killed agent left is cleared up even if no policy asks for RDT.
             due: Some(Instant::now()),
         }
     }
 
-    pub fn apply(&mut self, rules: &[Rule]) {
-        let ceiling = |it: &Rule| it.spec.policy.namespace.clone().zip(it.spec.max_rmids);
-        let ceilings = rules.iter().map(ceiling).collect();
-        if std::mem::replace(&mut self.ceilings, ceilings) != self.ceilings {
-            self.to_survey.extend(self.held.keys());
-            self.due = Some(Instant::now());
-        }
-        // Cache domains come and go with their CPUs.
+    /// Cache domains come and go with their CPUs.
+    pub fn reopen(&mut self) {
         self.fs = Resctrl::open(&self.root);
     }
 

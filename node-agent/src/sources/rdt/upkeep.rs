@@ -61,7 +61,7 @@ impl Rdt {
         // A tenth is left for others, and the default group has one.
         let mut free = (fs.rmids - fs.rmids / 10).saturating_sub(1 + self.census.foreign.len());
         let (mut served, mut used_by_namespace) = (Vec::new(), BTreeMap::new());
-        for (rank, _, key) in order {
+        for (.., key) in order {
             let held = self.held.entry(key).or_default();
             held.placement.own.keys().for_each(|group| _ = self.inherited.remove(group));
             held.problem.take_if(|it| matches!(it.reason, Reason::NoRmid | Reason::CeilingReached));
@@ -69,10 +69,10 @@ impl Rdt {
                 continue;
             }
             let needed = held.placement.own.len();
-            let tenant = self.ceilings.get(rank).and_then(Option::as_ref);
-            let used = used_by_namespace.entry(tenant.map(|it| &it.0)).or_insert(0);
+            let tenant = books.workloads[&key].wants.rmid_ceiling;
+            let used = used_by_namespace.entry(tenant.map(|it| it.0)).or_insert(0);
             held.problem = match tenant {
-                Some((_, most)) if *used + needed > *most as usize => {
+                Some((_, most)) if *used + needed > most as usize => {
                     Some(ceiling("maxRmids", format!("a namespace gets {most} RMIDs on a node")))
                 }
                 _ => (needed > free).then(no_rmid),
