@@ -34,6 +34,6 @@ bench_operator() {
 
 case ${1:-} in
   agent | operator) "bench_$1" "${@:2}" ;;
-  "") bench_agent; bench_operator ;;
+  "") bench_agent "$@"; bench_operator "$@" ;;
   *) bench_agent "$@" ;;
 esac

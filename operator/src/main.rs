@@ -64,7 +64,8 @@ fn default_policy(json: &str) -> anyhow::Result<ClusterPolicySpec> {
     let spec = parse_spec(serde_json::from_str(json)?).map_err(anyhow::Error::msg)?;
     let policy = Policy { source: PolicyRef::default(), spec };
     policy.compile(&Namespaces::new())?;
-    Ok(policy.spec)
+    // As it will be stored, with whole seconds. Otherwise it would differ from that for ever.
+    parse_spec(serde_json::to_value(policy.spec)?).map_err(anyhow::Error::msg)
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -111,4 +112,17 @@ async fn main() -> anyhow::Result<()> {
         election.leave().await;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::default_policy;
+
+    #[test]
+    fn the_default_policy_is_checked_and_taken_as_it_will_be_stored() {
+        let expiring = |time| default_policy(&format!(r#"{{"expiresAt": "{time}"}}"#)).unwrap();
+        assert_eq!(expiring("2030-01-01T13:00:00.5+01:00"), expiring("2030-01-01T12:00:00Z"));
+        let error = default_policy(r#"{"counters": {"sets": []}}"#).unwrap_err();
+        assert!(error.to_string().starts_with("spec.counters: counts nothing"));
+    }
 }

@@ -22,10 +22,10 @@ rules:
   - apiGroups: [podpmu.io]
     resources: [profilingpolicies/status, clusterprofilingpolicies/status]
     verbs: [patch]
-  # To tell of changes, in the policy's own namespace. A repeated Event is a patch.
+  # To tell of changes, in the policy's own namespace.
   - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
   # To compile the policies.
   - apiGroups: [podpmu.io]
     resources: [profilingagentconfigs]

@@ -22,8 +22,11 @@ impl Engine {
             [self.output.gap(), watch_gap, isolation_gap].into_iter().flatten().collect();
         let all_gaps = gaps.iter().chain(policies.iter().flat_map(|it| &it.gaps));
         let reasons: BTreeSet<_> = all_gaps.map(|gap| gap.reason.as_str()).collect();
-        let measured =
-            |it: &&Workload| it.is_reported() && it.ended.is_none() && self.refusal(it).is_none();
+        let measured = |it: &&Workload| {
+            let counts = it.account.series().any(|series| series.proven.get())
+                || (it.wants.any() && self.others.measures(it.cgroups[0]));
+            counts && it.is_reported() && it.ended.is_none() && self.refusal(it).is_none()
+        };
         NodeStatus {
             agent_version: crate::VERSION.into(),
             kernel: podpmu_pmu::machine::kernel_release(),

@@ -22,7 +22,7 @@ const MAX_NOTE_BYTES: usize = 1024;
 
 pub struct Writer {
     client: Client,
-    recorder: Recorder,
+    reporter: Reporter,
     health: Health,
 }
 
@@ -30,7 +30,7 @@ impl Writer {
     pub fn new(client: Client, instance: String, health: Health) -> Self {
         let reporter =
             Reporter { controller: "podpmu.io/operator".into(), instance: Some(instance) };
-        Self { recorder: Recorder::new(client.clone(), reporter), client, health }
+        Self { client, reporter, health }
     }
 
     /// Says whether none needs another try. Deletions come last, so that when one policy takes
@@ -103,11 +103,12 @@ impl Writer {
         let patch = json!({"metadata": {"resourceVersion": resource_version}, "status": status});
         let result = api.patch_status(&name, &PatchParams::default(), &Patch::Merge(patch)).await;
         if let Ok(policy) = &result {
-            // With its version, a repeated Event would never be taken for the same one.
-            let mut reference = policy.object_ref(&kind);
-            reference.resource_version = None;
             for condition in news {
-                let published = self.recorder.publish(&event(condition), &reference).await;
+                // A recorder that is kept takes two Events of one reason for a repeat, and shows
+                // the first one's message for both.
+                let recorder = Recorder::new(self.client.clone(), self.reporter.clone());
+                let published =
+                    recorder.publish(&event(condition), &policy.object_ref(&kind)).await;
                 self.check(&published, "write", "Event", &name);
             }
         }
