@@ -139,7 +139,7 @@ fn fourteen_multiplexed_events_scale_and_a_neighbour_still_counts() {
                 5.0,
             );
             assert!(
-                coverage(&samples.with("group", &format!("{name}:u")))
+                coverage(&samples.with("group", &format!("custom {name}:u")))
                     .any(|it| (0.2..0.6).contains(&it))
             );
         }
