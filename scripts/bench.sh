@@ -35,5 +35,5 @@ bench_operator() {
 case ${1:-} in
   agent | operator) "bench_$1" "${@:2}" ;;
   "") bench_agent "$@"; bench_operator "$@" ;;
-  *) bench_agent "$@" ;;
+  *) die "the first argument is agent or operator" ;;
 esac
