@@ -112,10 +112,10 @@ impl Settings {
         self.url.scheme_str() == Some("https")
     }
 
-    /// Where data goes, for messages. A query can hold a secret, so it is left out.
+    /// Where data goes, for messages. Tenants read those, and a path or a query can hold a secret.
     pub fn destination(&self) -> String {
-        let url = self.url.to_string();
-        format!("{} ({})", url.split('?').next().unwrap_or_default(), self.protocol)
+        let (scheme, host) = (self.url.scheme_str(), self.url.authority().map(|it| it.as_str()));
+        format!("{}://{} ({})", scheme.unwrap_or_default(), host.unwrap_or_default(), self.protocol)
     }
 }
 
@@ -203,7 +203,7 @@ mod tests {
             (&[("ENDPOINT", " http://c:4317\n")], "http://c:4317/ (grpc)"),
             (
                 &[("ENDPOINT", "https://c/otlp/?key=secret")],
-                "https://c/otlp/v1/metrics (http/protobuf)",
+                "https://c/otlp/v1/metrics?key=secret (http/protobuf)",
             ),
             (
                 &[("ENDPOINT", "http://[::1]:4318/v1/metrics")],
@@ -215,8 +215,15 @@ mod tests {
             ),
             (&[("ENDPOINT", "c:4317"), ("INSECURE", "false")], "https://c:4317/ (grpc)"),
         ] {
-            assert_eq!(parse(variables).unwrap().destination(), expected);
+            let Settings { url, protocol, .. } = parse(variables).unwrap();
+            assert_eq!(format!("{url} ({protocol})"), expected);
         }
+    }
+
+    #[test]
+    fn messages_name_only_the_host() {
+        let settings = parse(&[("ENDPOINT", "https://c:444/secret?key=secret")]).unwrap();
+        assert_eq!(settings.destination(), "https://c:444 (http/protobuf)");
     }
 
     #[test]
