@@ -41,6 +41,11 @@ pub fn online(sys: &Path) -> Result<Vec<Cpu>, Problem> {
     Ok(ids.into_iter().map(describe).collect())
 }
 
+/// The online CPUs that a trial may interrupt.
+pub fn not_isolated(sys: &Path) -> Result<Vec<Cpu>, Problem> {
+    Ok(online(sys)?.into_iter().filter(|cpu| !cpu.isolated).collect())
+}
+
 /// Keeps this thread, and those that it starts, off the isolated CPUs, unless it has no other.
 pub fn stay_off_isolated(sys: &Path) {
     let Ok(mut allowed) = sched_getaffinity(None) else { return };

@@ -39,6 +39,13 @@ fn file_names(folder: &std::path::Path) -> Vec<String> {
     names
 }
 
+/// A folder that cannot be read has none.
+fn subfolders(
+    entries: std::io::Result<std::fs::ReadDir>,
+) -> impl Iterator<Item = std::fs::DirEntry> {
+    entries.into_iter().flatten().flatten().filter(|it| it.file_type().is_ok_and(|it| it.is_dir()))
+}
+
 /// A file with the ID of a process or a thread on each line.
 fn read_ids(path: impl AsRef<std::path::Path>) -> Option<Vec<u32>> {
     Some(std::fs::read_to_string(path).ok()?.lines().filter_map(|line| line.parse().ok()).collect())

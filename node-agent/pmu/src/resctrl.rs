@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 
-use crate::{Problem, Reason, file_names, read_ids, read_trimmed};
+use crate::{Problem, Reason, file_names, read_ids, read_trimmed, subfolders};
 
 /// A control group, or a monitoring group in one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -99,10 +99,7 @@ impl Resctrl {
 
     /// All but the default group.
     pub fn groups(&self) -> Vec<Group> {
-        let folders = |path: PathBuf| {
-            let entries = path.read_dir().into_iter().flatten().flatten();
-            entries.filter(|it| it.file_type().is_ok_and(|it| it.is_dir())).map(|it| it.file_name())
-        };
+        let folders = |path: PathBuf| subfolders(path.read_dir()).map(|it| it.file_name());
         let is_control =
             |name: &OsString| !["info", "mon_groups", "mon_data"].iter().any(|it| name == it);
         let controls: Vec<_> = folders(self.root.clone()).filter(is_control).collect();

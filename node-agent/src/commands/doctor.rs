@@ -5,11 +5,12 @@ use std::process::ExitCode;
 use std::rc::Rc;
 
 use clap::Args;
-use podpmu_crds::{AgentConfigSpec, Gap};
+use podpmu_crds::Gap;
 use podpmu_pmu::confinement::Confinement;
 use podpmu_pmu::counters::{Backend, trial};
 use podpmu_pmu::events::{Catalog, Pmu};
 use podpmu_pmu::resctrl::Resctrl;
+use podpmu_pmu::topology::Topology;
 use podpmu_pmu::{Problem, Reason, cpus, machine};
 use serde::Serialize;
 
@@ -101,16 +102,13 @@ fn check(settings: &Settings, catalog: &Catalog) -> anyhow::Result<(Vec<Check>, 
         format!("{} at {}", hierarchy.version, hierarchy.root.display()),
         Vec::new(),
     )];
-    let rule = |set: &str| {
-        Rule::everywhere(AgentConfigSpec { sets: vec![set.into()], ..Default::default() })
-    };
     let start = |backend| CounterSource::start(Settings { backend, ..settings.clone() });
 
     for backend in [Backend::Bpf, Backend::Cgroup] {
         let name = format!("{backend} back end");
         checks.push(match start(Some(backend)) {
             Ok(mut source) => {
-                source.apply(&[rule("os")]);
+                source.apply(&[Rule::of_set("os")]);
                 let gaps = source.gaps(0).into_iter().map(|gap| Gap { event: None, ..gap });
                 Check::new(&name, String::new(), gaps.collect())
             }
@@ -121,7 +119,7 @@ fn check(settings: &Settings, catalog: &Catalog) -> anyhow::Result<(Vec<Check>, 
     let mut source = start(None)?;
     let mut can_count = false;
     for set in SETS {
-        source.apply(&[rule(set.name)]);
+        source.apply(&[Rule::of_set(set.name)]);
         let counted: Vec<_> = source.counted.values().map(|it| it.status.name.as_str()).collect();
         can_count |= !counted.is_empty();
         checks.push(Check::new(&format!("set {}", set.name), counted.join(", "), source.gaps(0)));
@@ -137,8 +135,9 @@ fn check(settings: &Settings, catalog: &Catalog) -> anyhow::Result<(Vec<Check>, 
         }
         Err(problem) => Check::failed("rdt", &problem),
     });
+    let topology = Topology::read(&settings.roots.sys);
     for set in probes::SETS {
-        let uncore = abilities::try_uncore(set, settings);
+        let uncore = abilities::try_uncore(set, settings, &topology);
         checks.push(Check::new(
             &format!("uncore {set}"),
             if uncore.is_counting() { "opens" } else { "" }.into(),
@@ -150,8 +149,7 @@ fn check(settings: &Settings, catalog: &Catalog) -> anyhow::Result<(Vec<Check>, 
 
 fn check_pmu(settings: &Settings, catalog: &Catalog) -> Check {
     let describe = || {
-        let mut cpus = cpus::online(&settings.roots.sys)?;
-        cpus.retain(|cpu| !cpu.isolated);
+        let cpus = cpus::not_isolated(&settings.roots.sys)?;
         let free = |pmu: &Rc<Pmu>| {
             Ok(format!("{} has {} free counters", pmu.name, trial::free_counters(pmu, &cpus)?))
         };

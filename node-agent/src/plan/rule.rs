@@ -35,6 +35,10 @@ impl Rule {
         Self { spec, ..Self::default() }
     }
 
+    pub fn of_set(name: &str) -> Self {
+        Self::everywhere(AgentConfigSpec { sets: vec![name.into()], ..Default::default() })
+    }
+
     /// Takes what it knows of a config's spec, and notes the rest.
     pub fn parse(name: String, generation: i64, spec: &Value) -> anyhow::Result<Self> {
         let mut unknown = Vec::new();

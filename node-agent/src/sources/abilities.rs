@@ -12,19 +12,18 @@ use crate::plan::sets::SETS;
 use crate::plan::{Rule, Wants};
 
 /// Opens an uncore set by itself, until the result is dropped.
-pub fn try_uncore(set: &str, settings: &Settings) -> Uncore {
+pub fn try_uncore(set: &str, settings: &Settings, topology: &Topology) -> Uncore {
     let rule =
         Rule::everywhere(AgentConfigSpec { uncore_sets: vec![set.into()], ..Default::default() });
     let mut uncore = Uncore::default();
-    uncore.apply(&[rule], &settings.roots, &Topology::read(&settings.roots.sys), uncore::open);
+    uncore.apply(&[rule], &settings.roots, topology, uncore::open);
     uncore
 }
 
 pub fn find(settings: &Settings) -> Abilities {
     let (catalog, mut abilities) = (Catalog::read(&settings.roots), Abilities::default());
     for set in SETS {
-        let spec = AgentConfigSpec { sets: vec![set.name.into()], ..Default::default() };
-        let plan = try_plan(Rule::everywhere(spec), &catalog, settings);
+        let plan = try_plan(Rule::of_set(set.name), &catalog, settings);
         abilities.hardware_pmu |= plan.counters().any(|it| it.encoding.needs_counter());
         if plan.grants[0].gaps.is_empty() {
             abilities.sets.push(set.name.into());
@@ -39,6 +38,8 @@ pub fn find(settings: &Settings) -> Abilities {
     ] {
         abilities.rdt.extend(rdt.gaps(wants).is_empty().then(|| field.into()));
     }
-    let opened = probes::SETS.into_iter().filter(|set| try_uncore(set, settings).is_counting());
+    let topology = Topology::read(&settings.roots.sys);
+    let opened =
+        probes::SETS.into_iter().filter(|set| try_uncore(set, settings, &topology).is_counting());
     Abilities { uncore_sets: opened.map(Into::into).collect(), ..abilities }
 }

@@ -45,12 +45,7 @@ impl Tree {
             threads.extend(own.into_iter().flatten().filter(|&it| it != 0));
             // A folder has two links, and one more for each folder in it.
             if folder.metadata().is_ok_and(|it| it.nlink() > 2) {
-                let entries = folder.read_dir().into_iter().flatten().flatten();
-                folders.extend(
-                    entries
-                        .filter(|it| it.file_type().is_ok_and(|it| it.is_dir()))
-                        .map(|it| it.path()),
-                );
+                folders.extend(crate::subfolders(folder.read_dir()).map(|it| it.path()));
             }
         }
         threads

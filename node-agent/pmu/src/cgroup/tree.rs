@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use foldhash::HashMap;
 
 use super::{CgroupId, Hierarchy};
-use crate::Problem;
+use crate::{Problem, subfolders};
 
 /// Says whether the cgroups below this one are simply a part of it, as in a container. The path
 /// starts at the hierarchy's root, as in `/proc/self/cgroup`.
@@ -149,8 +149,8 @@ impl Tree {
             let mut missing = node.children.clone();
             entering(id, &folder);
             // If it has gone, the next scan of its parent removes it.
-            let Ok(entries) = folder.read_dir() else { continue };
-            for entry in entries.flatten().filter(|it| it.file_type().is_ok_and(|it| it.is_dir())) {
+            let entries @ Ok(_) = folder.read_dir() else { continue };
+            for entry in subfolders(entries) {
                 missing.remove(&entry.ino());
                 if self.insert(entry.ino(), id, &entry.file_name(), None) || deep {
                     pending.push(entry.ino());

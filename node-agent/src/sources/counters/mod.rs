@@ -74,8 +74,7 @@ impl Machine for Kernel<'_> {
 
 /// What a policy with only this rule would get. Nothing stays open.
 pub fn try_plan(rule: Rule, catalog: &Catalog, settings: &Settings) -> Plan {
-    let mut cpus = cpus::online(&settings.roots.sys);
-    cpus.iter_mut().for_each(|all| all.retain(|cpu| !cpu.isolated));
+    let cpus = cpus::not_isolated(&settings.roots.sys);
     let mut kernel = Kernel { cpus: &cpus, catalog, calibration: None };
     plan(&[rule], catalog, settings.cap, &mut kernel, &Plan::default())
 }
