@@ -22,6 +22,11 @@ pub use process::{Process, perf_events_of, sibling_binary};
 pub use resctrl::{Model, Resctrl};
 pub use samples::{Sample, Samples};
 
+/// `kernel.perf_event_paranoid`.
+pub fn paranoid() -> i32 {
+    std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap().trim().parse().unwrap()
+}
+
 /// Polls until `check` gives a value. The limit only ends a test that would hang.
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();

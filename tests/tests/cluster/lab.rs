@@ -60,12 +60,7 @@ pub fn policy(kind: &str, name: &str, spec: Value) -> Value {
 }
 
 pub fn needs_sys_admin() -> bool {
-    std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid")
-        .unwrap()
-        .trim()
-        .parse::<i32>()
-        .unwrap()
-        > 2
+    podpmu_tests::paranoid() > 2
 }
 
 pub fn node_name() -> String {
@@ -121,6 +116,13 @@ impl Lab {
     pub fn await_rollout(&self) {
         self.kubectl("rollout status deployment/podpmu-operator --timeout 90s");
         self.kubectl("rollout status daemonset/podpmu-agent --timeout 90s");
+    }
+
+    pub fn stop_operator(&self) {
+        self.kubectl("scale deployment podpmu-operator --replicas 0");
+        self.kubectl(
+            "wait --for=delete pods --selector app.kubernetes.io/component=operator --timeout 60s",
+        );
     }
 
     pub fn try_apply(&self, object: &Value) -> Result<String, String> {

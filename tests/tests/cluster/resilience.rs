@@ -134,10 +134,7 @@ fn newer_objects_meet_older_programs(lab: &Lab) {
     converge(lab, 5);
     lab.kubectl("delete profilingpolicy newer");
 
-    lab.kubectl("scale deployment podpmu-operator --replicas 0");
-    lab.kubectl(
-        "wait --for=delete pods --selector app.kubernetes.io/component=operator --timeout 60s",
-    );
+    lab.stop_operator();
     let edit = json!({"spec": {"futureField": 7, "sets": ["future", "os"]}});
     try_run(&format!("kubectl patch {CONFIG} --type merge --patch-file /dev/stdin"), &edit)
         .unwrap();

@@ -97,10 +97,7 @@ fn ceilings_hold(lab: &Lab) {
 
 fn an_agent_writes_only_its_own_status(lab: &Lab) {
     // Without the operator, which would remove the ProfilingNode of a node that does not exist.
-    lab.kubectl("scale deployment podpmu-operator --replicas 0");
-    lab.kubectl(
-        "wait --for=delete pods --selector app.kubernetes.io/component=operator --timeout 60s",
-    );
+    lab.stop_operator();
     lab.apply(&json!({"apiVersion": "podpmu.io/v1alpha1", "kind": "ProfilingNode", "metadata": {"name": "other"}, "spec": {}}));
 
     let pod = lab.kubectl("get pods --selector app.kubernetes.io/component=agent -o jsonpath={.items[0].metadata.name}");

@@ -3,15 +3,11 @@
 use std::process::Command;
 
 use podpmu_pmu::privileges::{Needs, keep_only};
-use podpmu_tests::{Agent, Cgroups, Resctrl, agent_command, limited_agent};
+use podpmu_tests::{Agent, Cgroups, Resctrl, agent_command, limited_agent, paranoid};
 use rustix::thread::CapabilitySet;
 use serde_json::Value;
 
 use crate::OS;
-
-fn paranoid() -> i32 {
-    std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap().trim().parse().unwrap()
-}
 
 #[test]
 #[ignore = "needs root"]
