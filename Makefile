@@ -1,7 +1,7 @@
 # Each target installs what it lacks.
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
-.PHONY: run test image bench validate generate
+.PHONY: run test image bench fuzz validate generate
 
 run:
 	@scripts/install.sh build
@@ -19,6 +19,9 @@ image:
 
 bench:
 	@scripts/bench.sh $(ARGS)
+
+fuzz:
+	@scripts/fuzz.sh $(ARGS)
 
 validate:
 	@scripts/validate.sh $(ARGS)

@@ -278,6 +278,58 @@ spec:
                     description: Each container's local and remote memory traffic.
                     type: boolean
                 type: object
+              sampling:
+                description: "Profiles: which call chains cause an event."
+                items:
+                  description: Call chains on one event.
+                  properties:
+                    event:
+                      description: >-
+                        Any one event, as in counters.events, or the name of one in counters.custom or
+                        in a set. The default is cycles, or the timer where there is no PMU.
+                      maxLength: 256
+                      minLength: 1
+                      nullable: true
+                      pattern: \S
+                      type: string
+                    frequency:
+                      description: Samples a second on each busy CPU. The default is 19.
+                      format: uint32
+                      maximum: 10000.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                    period:
+                      description: "In place of a frequency: one sample in so many events, or nanoseconds of the timer."
+                      format: uint64
+                      maximum: 1099511627776.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                    processes:
+                      description: >-
+                        Only the processes of these names, as ps shows them. A * at the end stands for
+                        any rest.
+                      items:
+                        maxLength: 63
+                        minLength: 1
+                        pattern: \S
+                        type: string
+                      maxItems: 16
+                      type: array
+                    threads:
+                      description: Only the threads of these names.
+                      items:
+                        maxLength: 63
+                        minLength: 1
+                        pattern: \S
+                        type: string
+                      maxItems: 16
+                      type: array
+                  type: object
+                maxItems: 4
+                nullable: true
+                type: array
               suspend:
                 description: Releases the counters. The totals go on when this is false again.
                 nullable: true
@@ -316,7 +368,10 @@ spec:
                 self.?counters.?events.orValue([]).size() > 0 || self.?counters.?custom.orValue([]).size() > 0 ||
                 self.?rdt.?cacheOccupancy.orValue(false) || self.?rdt.?memoryBandwidth.orValue(false) ||
                 self.?uncore.?sets.orValue([]).size() > 0 || self.?uncore.?events.orValue([]).size()
-                > 0
+                > 0 || self.?sampling.orValue([]).size() > 0
+            - fieldPath: .sampling
+              message: give a frequency or a period, not both
+              rule: "!has(self.sampling) || self.sampling.all(it, !has(it.frequency) || !has(it.period))"
             - fieldPath: .counters.sets
               message: kernel slows every pod on the node, so it is for a ClusterProfilingPolicy
               rule: "!has(self.counters) || !has(self.counters.sets) || !('kernel' in self.counters.sets)"
@@ -613,6 +668,27 @@ spec:
                 x-kubernetes-validations:
                 - message: must be between 1s and 2m
                   rule: duration(self) >= duration('1s') && duration(self) <= duration('2m')
+              loadLatency:
+                description: Samples slow loads, with Intel's PEBS or AMD's IBS.
+                nullable: true
+                properties:
+                  period:
+                    description: >-
+                      One sample in so many slow loads on Intel, where the default is 10007, or in so
+                      many operations of any kind on AMD, where it is 2000000.
+                    format: uint64
+                    maximum: 1099511627776.0
+                    minimum: 100.0
+                    nullable: true
+                    type: integer
+                  thresholdCycles:
+                    description: Only loads that take longer. The default is 128.
+                    format: uint32
+                    maximum: 65535.0
+                    minimum: 4.0
+                    nullable: true
+                    type: integer
+                type: object
               namespaceSelector:
                 description: Namespaces in which to measure, by label. The default is all of them.
                 nullable: true
@@ -789,6 +865,127 @@ spec:
                     description: Each container's local and remote memory traffic.
                     type: boolean
                 type: object
+              regions:
+                description: Counts calls, and the policy's events, between two functions.
+                items:
+                  description: What a thread does from entering one function until it enters another.
+                  properties:
+                    end:
+                      description: The entry of a function.
+                      properties:
+                        binary:
+                          description: >-
+                            The program or library that has it, by its path in the container or its file
+                            name. The default is any that the process has loaded.
+                          maxLength: 1024
+                          minLength: 1
+                          nullable: true
+                          pattern: \S
+                          type: string
+                        symbol:
+                          description: Its symbol, or its name as a profile shows it.
+                          maxLength: 1024
+                          minLength: 1
+                          pattern: \S
+                          type: string
+                      required:
+                      - symbol
+                      type: object
+                    maxCallsPerSecond:
+                      description: >-
+                        The markers are taken out of a container that hits one of them more often. The
+                        default is 25000.
+                      format: uint32
+                      maximum: 1000000.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                    name:
+                      description: What to export it as, in the attribute region.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9_.-]+$
+                      type: string
+                    start:
+                      description: The entry of a function.
+                      properties:
+                        binary:
+                          description: >-
+                            The program or library that has it, by its path in the container or its file
+                            name. The default is any that the process has loaded.
+                          maxLength: 1024
+                          minLength: 1
+                          nullable: true
+                          pattern: \S
+                          type: string
+                        symbol:
+                          description: Its symbol, or its name as a profile shows it.
+                          maxLength: 1024
+                          minLength: 1
+                          pattern: \S
+                          type: string
+                      required:
+                      - symbol
+                      type: object
+                  required:
+                  - end
+                  - name
+                  - start
+                  type: object
+                maxItems: 8
+                nullable: true
+                type: array
+              sampling:
+                description: "Profiles: which call chains cause an event."
+                items:
+                  description: Call chains on one event.
+                  properties:
+                    event:
+                      description: >-
+                        Any one event, as in counters.events, or the name of one in counters.custom or
+                        in a set. The default is cycles, or the timer where there is no PMU.
+                      maxLength: 256
+                      minLength: 1
+                      nullable: true
+                      pattern: \S
+                      type: string
+                    frequency:
+                      description: Samples a second on each busy CPU. The default is 19.
+                      format: uint32
+                      maximum: 10000.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                    period:
+                      description: "In place of a frequency: one sample in so many events, or nanoseconds of the timer."
+                      format: uint64
+                      maximum: 1099511627776.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                    processes:
+                      description: >-
+                        Only the processes of these names, as ps shows them. A * at the end stands for
+                        any rest.
+                      items:
+                        maxLength: 63
+                        minLength: 1
+                        pattern: \S
+                        type: string
+                      maxItems: 16
+                      type: array
+                    threads:
+                      description: Only the threads of these names.
+                      items:
+                        maxLength: 63
+                        minLength: 1
+                        pattern: \S
+                        type: string
+                      maxItems: 16
+                      type: array
+                  type: object
+                maxItems: 4
+                nullable: true
+                type: array
               suspend:
                 description: Releases the counters. The totals go on when this is false again.
                 nullable: true
@@ -827,7 +1024,17 @@ spec:
                 self.?counters.?events.orValue([]).size() > 0 || self.?counters.?custom.orValue([]).size() > 0 ||
                 self.?rdt.?cacheOccupancy.orValue(false) || self.?rdt.?memoryBandwidth.orValue(false) ||
                 self.?uncore.?sets.orValue([]).size() > 0 || self.?uncore.?events.orValue([]).size()
-                > 0
+                > 0 || self.?sampling.orValue([]).size() > 0 || has(self.loadLatency) ||
+                self.?regions.orValue([]).size() > 0
+            - fieldPath: .sampling
+              message: give a frequency or a period, not both
+              rule: "!has(self.sampling) || self.sampling.all(it, !has(it.frequency) || !has(it.period))"
+            - fieldPath: .regions
+              message: each needs a name of its own
+              rule: "!has(self.regions) || self.regions.all(a, self.regions.exists_one(b, a.name == b.name))"
+            - fieldPath: .regions
+              message: start and end must be two functions
+              rule: "!has(self.regions) || self.regions.all(it, it.start != it.end)"
           status:
             description: What the agents make of the policy.
             nullable: true
@@ -1060,13 +1267,41 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              loadLatency:
+                description: Samples slow loads, with Intel's PEBS or AMD's IBS.
+                nullable: true
+                properties:
+                  period:
+                    description: >-
+                      One sample in so many slow loads on Intel, where the default is 10007, or in so
+                      many operations of any kind on AMD, where it is 2000000.
+                    format: uint64
+                    maximum: 1099511627776.0
+                    minimum: 100.0
+                    nullable: true
+                    type: integer
+                  thresholdCycles:
+                    description: Only loads that take longer. The default is 128.
+                    format: uint32
+                    maximum: 65535.0
+                    minimum: 4.0
+                    nullable: true
+                    type: integer
+                type: object
               maxEvents:
-                description: The most events, and RMIDs, that all policies of its namespace get on a node.
+                description: >-
+                  The most events, RMIDs, and samples a second on each CPU, that all policies of
+                  its namespace get on a node.
                 format: uint32
                 minimum: 0.0
                 nullable: true
                 type: integer
               maxRmids:
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              maxSamplingFrequency:
                 format: uint32
                 minimum: 0.0
                 nullable: true
@@ -1190,6 +1425,121 @@ spec:
                 default: 0
                 format: int32
                 type: integer
+              regions:
+                items:
+                  description: What a thread does from entering one function until it enters another.
+                  properties:
+                    end:
+                      description: The entry of a function.
+                      properties:
+                        binary:
+                          description: >-
+                            The program or library that has it, by its path in the container or its file
+                            name. The default is any that the process has loaded.
+                          maxLength: 1024
+                          minLength: 1
+                          nullable: true
+                          pattern: \S
+                          type: string
+                        symbol:
+                          description: Its symbol, or its name as a profile shows it.
+                          maxLength: 1024
+                          minLength: 1
+                          pattern: \S
+                          type: string
+                      required:
+                      - symbol
+                      type: object
+                    maxCallsPerSecond:
+                      description: >-
+                        The markers are taken out of a container that hits one of them more often. The
+                        default is 25000.
+                      format: uint32
+                      maximum: 1000000.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                    name:
+                      description: What to export it as, in the attribute region.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9_.-]+$
+                      type: string
+                    start:
+                      description: The entry of a function.
+                      properties:
+                        binary:
+                          description: >-
+                            The program or library that has it, by its path in the container or its file
+                            name. The default is any that the process has loaded.
+                          maxLength: 1024
+                          minLength: 1
+                          nullable: true
+                          pattern: \S
+                          type: string
+                        symbol:
+                          description: Its symbol, or its name as a profile shows it.
+                          maxLength: 1024
+                          minLength: 1
+                          pattern: \S
+                          type: string
+                      required:
+                      - symbol
+                      type: object
+                  required:
+                  - end
+                  - name
+                  - start
+                  type: object
+                type: array
+              sampling:
+                items:
+                  description: Call chains on one event.
+                  properties:
+                    event:
+                      description: >-
+                        Any one event, as in counters.events, or the name of one in counters.custom or
+                        in a set. The default is cycles, or the timer where there is no PMU.
+                      maxLength: 256
+                      minLength: 1
+                      nullable: true
+                      pattern: \S
+                      type: string
+                    frequency:
+                      description: Samples a second on each busy CPU. The default is 19.
+                      format: uint32
+                      maximum: 10000.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                    period:
+                      description: "In place of a frequency: one sample in so many events, or nanoseconds of the timer."
+                      format: uint64
+                      maximum: 1099511627776.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                    processes:
+                      description: >-
+                        Only the processes of these names, as ps shows them. A * at the end stands for
+                        any rest.
+                      items:
+                        maxLength: 63
+                        minLength: 1
+                        pattern: \S
+                        type: string
+                      maxItems: 16
+                      type: array
+                    threads:
+                      description: Only the threads of these names.
+                      items:
+                        maxLength: 63
+                        minLength: 1
+                        pattern: \S
+                        type: string
+                      maxItems: 16
+                      type: array
+                  type: object
+                type: array
               sets:
                 default: []
                 items:
@@ -1277,6 +1627,7 @@ spec:
                 default:
                   hardwarePmu: false
                   partialSets: []
+                  profiling: []
                   rdt: []
                   sets: []
                   uncoreSets: []
@@ -1289,6 +1640,12 @@ spec:
                   partialSets:
                     default: []
                     description: The sets of which it counts some members.
+                    items:
+                      type: string
+                    type: array
+                  profiling:
+                    default: []
+                    description: Those of the fields sampling, loadLatency and regions that it can serve.
                     items:
                       type: string
                     type: array

@@ -4,7 +4,9 @@
 source "$(dirname "$0")/lib.sh"
 
 bench_agent() {
-  scripts/install.sh build bench
+  scripts/install.sh build kernel bench
+  tests/programs/build.sh
+  tests/programs/build.sh wide
   run_harness bench --perf "$CACHE/perf" "$@"
 }
 

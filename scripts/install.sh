@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for each purpose named: build, image, linux-source, lint, kernel or bench.
+# Installs what is missing for each purpose named: build, image, linux-source, lint, kernel, fuzz or bench.
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
 
@@ -58,8 +58,9 @@ for purpose; do
       ;;
     image) packages umoci:umoci /etc/ssl/certs/ca-certificates.crt:ca-certificates ;;
     linux-source) linux_source ;;
-    lint) packages shellcheck:shellcheck clang-format:clang-format ;;
-    kernel) packages perf:linux-perf unshare:util-linux ;;
+    lint) packages shellcheck:shellcheck clang-format:clang-format go:golang-go ;;
+    kernel) packages perf:linux-perf unshare:util-linux go:golang-go ;;
+    fuzz) packages c++:g++ ;;
     bench) peer ;;
     *) die "unknown purpose: $purpose" ;;
   esac

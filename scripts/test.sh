@@ -25,11 +25,15 @@ has_lab_tools() {
 }
 
 tier_lint() {
-  scripts/install.sh lint
+  scripts/install.sh lint fuzz
   cargo fmt --all --check
-  cargo clippy --locked --workspace --all-targets -- --deny warnings
-  shellcheck --external-sources .ci/run {scripts,image,tests/lab}/*.sh
-  clang-format --dry-run --Werror node-agent/pmu/src/counters/bpf/programs/*
+  cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
+  shellcheck --external-sources .ci/run {scripts,image,tests/lab,tests/programs}/*.sh
+  clang-format --dry-run --Werror node-agent/pmu/src/counters/bpf/programs/* tests/programs/*.c
+  rustfmt --check --edition 2024 tests/programs/*.rs
+  clippy-driver --edition 2024 --deny warnings --emit metadata --out-dir "$TARGET" tests/programs/split.rs
+  gofmt -d tests/programs | diff /dev/null -
+  GOCACHE=$CACHE/go-build go vet tests/programs/split.go
 }
 
 tier_unit() { cargo test --locked --workspace; }
@@ -50,6 +54,8 @@ tier_samples() {
   fi
   "$(test_binary samples)" --ignored
   "$(test_binary pmu_trees)" --ignored
+  scripts/install.sh kernel
+  "$(test_binary recordings)" --ignored
   cargo test --locked --workspace --lib -- --ignored capture
   as_root "$(test_binary kernel)" --ignored capture
 }
@@ -72,6 +78,7 @@ tier_kernel() {
     return
   fi
   scripts/install.sh kernel
+  tests/programs/build.sh
   as_root "$(test_binary kernel)" --ignored --test-threads=1 --skip capture
 }
 
@@ -84,6 +91,8 @@ tier_cluster() {
   local binary
   binary=$(test_binary cluster)
   make --no-print-directory image
+  # The kernel tier has Debian's Go. This one lays its tables out in the newer way.
+  GO=$LAB_DIR/tools/conda/bin/go tests/programs/build.sh
   trap 'as_root tests/lab/cluster.sh down' EXIT
   as_root tests/lab/cluster.sh up
   as_root tests/lab/cluster.sh load-image target/image/podpmu.tar

@@ -41,6 +41,8 @@ tenants:
   # On each node. A set counts as its members.
   maxEvents: 16
   maxRmids: 4
+  # Samples a second on each CPU, for all their sampling together. 0 allows none.
+  maxSamplingFrequency: 200
   # Whether they may use uncore.sets, which count whole sockets.
   uncore: false
   # In the whole cluster.
@@ -50,6 +52,11 @@ tenants:
 # Lets policies use rdt. For that the agent sees the host's processes, has the capability
 # DAC_OVERRIDE, and can write below the host's /sys/fs.
 rdt:
+  enabled: true
+
+# Lets policies use sampling, loadLatency and regions. For that the agent sees the host's processes,
+# and has the capabilities SYS_PTRACE, DAC_READ_SEARCH, SYSLOG and IPC_LOCK.
+profiling:
   enabled: true
 
 # Lets cluster policies count tracepoints and the set kernel. For that the agent reads tracefs.
@@ -79,7 +86,7 @@ agent:
   capabilities:
     - PERFMON # to open perf events
     - BPF # to load the programs that share the counters out
-    - SYS_ADMIN # Debian and Ubuntu refuse perf events without it
+    - SYS_ADMIN # Debian and Ubuntu refuse perf events without it, and recent kernels regions
   # These three are as in a container's securityContext. Empty means the runtime's default.
   seccompProfile: {type: RuntimeDefault}
   seLinuxOptions: {}

@@ -8,7 +8,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{CustomEvent, Gap};
+use crate::{CustomEvent, Gap, LoadLatency, Region, Sampling};
 
 /// A checked policy, with its defaults filled in and its namespaces resolved.
 #[derive(CustomResource, JsonSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -58,11 +58,19 @@ pub struct AgentConfigSpec {
     pub uncore_sets: Vec<String>,
     #[serde(default)]
     pub uncore_events: Vec<String>,
-    /// The most events, and RMIDs, that all policies of its namespace get on a node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sampling: Vec<Sampling>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub load_latency: Option<LoadLatency>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub regions: Vec<Region>,
+    /// The most events, RMIDs, and samples a second on each CPU, that all policies of its namespace get on a node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_events: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_rmids: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_sampling_frequency: Option<u32>,
     /// Set while its namespace has no room for its series: how many it made for each container that it matched.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_back: Option<u32>,
@@ -83,6 +91,9 @@ impl AgentConfigSpec {
             && has_all(&self.events, &other.events)
             && has_all(&self.custom, &other.custom)
             && has_all(&self.uncore_sets, &other.uncore_sets)
+            && has_all(&self.sampling, &other.sampling)
+            && has_all(self.load_latency.as_slice(), other.load_latency.as_slice())
+            && has_all(&self.regions, &other.regions)
             && self.cache_occupancy >= other.cache_occupancy
             && self.memory_bandwidth >= other.memory_bandwidth
             && self.max_events >= other.max_events

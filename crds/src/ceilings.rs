@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
 
+use crate::profiling::DEFAULT_FREQUENCY;
 use crate::{AgentConfigSpec, Gap};
 
 /// The reason of every gap that a ceiling causes.
@@ -17,6 +18,8 @@ pub struct Ceilings {
     /// On each node.
     pub max_events: u32,
     pub max_rmids: u32,
+    /// Samples a second on each CPU.
+    pub max_sampling_frequency: u32,
     pub uncore: bool,
     /// In the whole cluster.
     pub max_series: u64,
@@ -29,6 +32,7 @@ impl Default for Ceilings {
             min_interval: Duration::from_secs(5),
             max_events: 16,
             max_rmids: 4,
+            max_sampling_frequency: 200,
             uncore: false,
             max_series: 50_000,
             max_policies: 20,
@@ -66,6 +70,20 @@ impl Ceilings {
         if !self.uncore && !std::mem::take(&mut config.uncore_sets).is_empty() {
             let message = "these count whole sockets, which is not open to namespaces";
             lost.push((Self::gap("uncore", message).about("uncore.sets"), true));
+        }
+        let most = self.max_sampling_frequency;
+        config.max_sampling_frequency = (!config.sampling.is_empty()).then_some(most);
+        // Under a ceiling of 0 the agents refuse them all.
+        for sampling in config.sampling.iter_mut().filter(|_| most > 0) {
+            let (hertz, why) = match sampling.hertz() {
+                Some(hertz) if hertz <= most => continue,
+                Some(_) => (most, "that is the most for a namespace"),
+                None => (DEFAULT_FREQUENCY.min(most), "a period sets no bound to the rate"),
+            };
+            (sampling.frequency, sampling.period) = (Some(hertz), None);
+            let message = format!("it takes {hertz} samples a second, since {why}");
+            let gap = Self::gap("maxSamplingFrequency", message);
+            lost.push((gap.about(format!("sampling {}", sampling.event())), false));
         }
         lost
     }

@@ -13,7 +13,10 @@ use regex_lite::Regex;
 use crate::policy::{
     CPU_MODEL, MAX_CONTAINERS, MAX_CPU_MODELS, MAX_EVENT_LENGTH, MAX_EVENTS, MAX_UNCORE_EVENTS,
 };
-use crate::{AgentConfigSpec, ClusterPolicySpec, CounterSet, CustomEvent, PolicyRef, Rdt, Uncore};
+use crate::{
+    AgentConfigSpec, ClusterPolicySpec, CounterSet, CustomEvent, LoadLatency, PolicyRef, Rdt,
+    Region, Sampling, Uncore,
+};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(30);
 const INTERVALS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(120);
@@ -37,7 +40,7 @@ pub struct InvalidPolicy {
     problem: String,
 }
 
-fn invalid(field: &'static str, problem: impl Into<String>) -> InvalidPolicy {
+pub(crate) fn invalid(field: &'static str, problem: impl Into<String>) -> InvalidPolicy {
     InvalidPolicy { field, problem: problem.into() }
 }
 
@@ -56,7 +59,16 @@ impl Policy {
         };
         let (rdt, uncore) =
             (spec.rdt.clone().unwrap_or_default(), spec.uncore.clone().unwrap_or_default());
-        if sets.is_empty() && lists_none && rdt == Rdt::default() && uncore == Uncore::default() {
+        let sampling = Sampling::checked(spec.sampling.as_deref().unwrap_or_default())?;
+        let load_latency = self.spec.load_latency.as_ref().map(LoadLatency::checked).transpose()?;
+        let regions = Region::checked(self.spec.regions.as_deref().unwrap_or_default())?;
+        let profiles = !sampling.is_empty() || load_latency.is_some() || !regions.is_empty();
+        if sets.is_empty()
+            && lists_none
+            && rdt == Rdt::default()
+            && uncore == Uncore::default()
+            && !profiles
+        {
             return Err(invalid("counters", "counts nothing; list a set or an event"));
         }
         if self.source.namespace.is_some() && sets.contains(&CounterSet::Kernel) {
@@ -95,6 +107,9 @@ impl Policy {
                 MAX_UNCORE_EVENTS,
                 MAX_EVENT_LENGTH,
             )?,
+            sampling,
+            load_latency,
+            regions,
             ..Default::default()
         })
     }
@@ -141,13 +156,7 @@ fn custom(mut entries: Vec<CustomEvent>) -> Result<Vec<CustomEvent>, InvalidPoli
     let events = Some(entries.iter().map(|it| it.event.clone()).collect());
     names("counters.custom", events, MAX_EVENTS, MAX_EVENT_LENGTH)?;
     for CustomEvent { name, cpu_models, .. } in &mut entries {
-        let is_allowed = |it: char| it.is_ascii_alphanumeric() || "_.-".contains(it);
-        if !(1..=63).contains(&name.len()) || !name.chars().all(is_allowed) {
-            return Err(invalid(
-                "counters.custom.name",
-                "must be 1 to 63 letters, digits, _, . and -",
-            ));
-        }
+        is_identifier("counters.custom.name", name)?;
         let field = "counters.custom.cpuModels";
         *cpu_models = names(field, Some(std::mem::take(cpu_models)), MAX_CPU_MODELS, 63)?;
         if cpu_models.is_empty() || !cpu_models.iter().all(|it| is_cpu_model(it)) {
@@ -157,21 +166,34 @@ fn custom(mut entries: Vec<CustomEvent>) -> Result<Vec<CustomEvent>, InvalidPoli
     Ok(entries)
 }
 
+pub(crate) fn is_identifier(field: &'static str, name: &str) -> Result<(), InvalidPolicy> {
+    let is_allowed = |it: char| it.is_ascii_alphanumeric() || "_.-".contains(it);
+    if !(1..=63).contains(&name.len()) || !name.chars().all(is_allowed) {
+        return Err(invalid(field, "must be 1 to 63 letters, digits, _, . and -"));
+    }
+    Ok(())
+}
+
 fn is_cpu_model(text: &str) -> bool {
     static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(CPU_MODEL).ok());
     PATTERN.as_ref().is_some_and(|it| it.is_match(text))
 }
 
-fn names(
+pub(crate) fn at_most(field: &'static str, count: usize, most: usize) -> Result<(), InvalidPolicy> {
+    if count > most {
+        return Err(invalid(field, format!("has {count} entries; the limit is {most}")));
+    }
+    Ok(())
+}
+
+pub(crate) fn names(
     field: &'static str,
     given: Option<Vec<String>>,
     most: usize,
     longest: usize,
 ) -> Result<Vec<String>, InvalidPolicy> {
     let given = given.unwrap_or_default();
-    if given.len() > most {
-        return Err(invalid(field, format!("has {} entries; the limit is {most}", given.len())));
-    }
+    at_most(field, given.len(), most)?;
     let trimmed: Vec<String> = given.iter().map(|name| name.trim().to_owned()).collect();
     if trimmed.iter().any(|name| !(1..=longest).contains(&name.chars().count())) {
         return Err(invalid(field, format!("each entry must have 1 to {longest} characters")));

@@ -81,11 +81,14 @@ pub fn parse_spec(spec: Value) -> Result<ClusterPolicySpec, String> {
 
 /// Taken apart here because serde loses field paths inside a flattened struct.
 fn spec_from(mut spec: Map<String, Value>, of_cluster: bool) -> Result<ClusterPolicySpec, String> {
-    let [selector, isolated] = ["namespaceSelector", "interruptIsolatedCpus"]
-        .map(|key| Value::from(of_cluster.then(|| spec.remove(key))));
+    let [selector, isolated, load_latency, regions] =
+        ["namespaceSelector", "interruptIsolatedCpus", "loadLatency", "regions"]
+            .map(|key| Value::from(of_cluster.then(|| spec.remove(key))));
     Ok(ClusterPolicySpec {
         namespace_selector: strictly("spec.namespaceSelector.", selector)?,
         interrupt_isolated_cpus: strictly("spec.interruptIsolatedCpus", isolated)?,
+        load_latency: strictly("spec.loadLatency.", load_latency)?,
+        regions: strictly("spec.regions.", regions)?,
         common: strictly("spec.", spec.into())?,
     })
 }

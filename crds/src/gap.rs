@@ -42,6 +42,7 @@ impl Gap {
             "NothingCounted",
             "IsolatedCpus",
             "NoMemoryStatistics",
+            "KernelSymbolsHidden",
         ]
         .contains(&self.reason.as_str())
     }

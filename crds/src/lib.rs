@@ -16,6 +16,7 @@ mod gap;
 mod manifest;
 mod node;
 mod policy;
+mod profiling;
 mod rules;
 mod status;
 
@@ -30,6 +31,7 @@ pub use policy::{
     ClusterPolicySpec, ClusterProfilingPolicy, CounterSet, Counters, CustomEvent, PolicySpec,
     ProfilingPolicy, Rdt, Uncore, UncoreSet,
 };
+pub use profiling::{LoadLatency, Marker, Region, Sampling};
 pub use status::{PolicyGap, PolicyStatus};
 
 /// A pod with this annotation set to `"true"` is never measured.

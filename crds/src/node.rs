@@ -61,6 +61,8 @@ pub struct Abilities {
     /// The fields of rdt that it can measure.
     pub rdt: Vec<String>,
     pub uncore_sets: Vec<String>,
+    /// Those of the fields sampling, loadLatency and regions that it can serve.
+    pub profiling: Vec<String>,
 }
 
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]

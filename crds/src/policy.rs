@@ -5,14 +5,16 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::PolicyStatus;
+use crate::profiling::{MAX_REGIONS, MAX_SAMPLINGS};
 use crate::rules::selector_schema;
+use crate::{LoadLatency, PolicyStatus, Region, Sampling};
 
 pub(crate) const MAX_CONTAINERS: usize = 64;
 pub(crate) const MAX_EVENTS: usize = 32;
 pub(crate) const MAX_CPU_MODELS: usize = 32;
 pub(crate) const MAX_UNCORE_EVENTS: usize = 8;
 pub(crate) const MAX_EVENT_LENGTH: usize = 256;
+pub(crate) const IDENTIFIER: &str = r"^[A-Za-z0-9_.-]+$";
 /// An Arm's MIDR, or VENDOR-FAMILY-MODEL with an optional stepping.
 pub(crate) const CPU_MODEL: &str =
     r"^ *((0[xX])?[0-9A-Fa-f]{1,16}|[^-]+(-(0[xX])?[0-9A-Fa-f]{1,8}){2,3}) *$";
@@ -75,6 +77,10 @@ pub struct PolicySpec {
     /// Counters of whole sockets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uncore: Option<Uncore>,
+    /// Profiles: which call chains cause an event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = MAX_SAMPLINGS))]
+    pub sampling: Option<Vec<Sampling>>,
 }
 
 /// What to measure in the pods of any namespace. An empty spec counts the sets os and ipc.
@@ -104,6 +110,12 @@ pub struct ClusterPolicySpec {
     /// Lets the agents count on nohz_full CPUs, for all policies. Each read then interrupts them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interrupt_isolated_cpus: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub load_latency: Option<LoadLatency>,
+    /// Counts calls, and the policy's events, between two functions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = MAX_REGIONS))]
+    pub regions: Option<Vec<Region>>,
     #[serde(flatten)]
     pub common: PolicySpec,
 }
@@ -159,7 +171,7 @@ pub enum UncoreSet {
 #[serde(rename_all = "camelCase")]
 pub struct CustomEvent {
     /// What to export it as, in the attribute event.
-    #[schemars(length(max = 63), regex(pattern = r"^[A-Za-z0-9_.-]+$"))]
+    #[schemars(length(max = 63), regex(pattern = IDENTIFIER))]
     pub name: String,
     /// As in cpu/event=0xd1,umask=0x20/ or r20d1.
     #[schemars(length(min = 1, max = MAX_EVENT_LENGTH), regex(pattern = r"\S"))]

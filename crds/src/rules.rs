@@ -61,10 +61,22 @@ pub fn for_spec(is_namespaced: bool) -> Vec<ValidationRule> {
         "self.?rdt.?memoryBandwidth.orValue(false)",
         "self.?uncore.?sets.orValue([]).size() > 0",
         "self.?uncore.?events.orValue([]).size() > 0",
+        "self.?sampling.orValue([]).size() > 0",
     ]
-    .join(" || ");
-    let mut rules =
-        vec![(".counters", counts_something.as_str(), "counts nothing; list a set or an event")];
+    .join(" || ")
+        + if is_namespaced {
+            ""
+        } else {
+            " || has(self.loadLatency) || self.?regions.orValue([]).size() > 0"
+        };
+    let mut rules = vec![
+        (".counters", counts_something.as_str(), "counts nothing; list a set or an event"),
+        (
+            ".sampling",
+            "!has(self.sampling) || self.sampling.all(it, !has(it.frequency) || !has(it.period))",
+            "give a frequency or a period, not both",
+        ),
+    ];
     if is_namespaced {
         rules.extend([
             (
@@ -78,6 +90,11 @@ pub fn for_spec(is_namespaced: bool) -> Vec<ValidationRule> {
                 "self.?uncore.?events.orValue([]).size() == 0",
                 "these reveal what other pods do, so they are for a ClusterProfilingPolicy",
             ),
+        ]);
+    } else {
+        rules.extend([
+            (".regions", "!has(self.regions) || self.regions.all(a, self.regions.exists_one(b, a.name == b.name))", "each needs a name of its own"),
+            (".regions", "!has(self.regions) || self.regions.all(it, it.start != it.end)", "start and end must be two functions"),
         ]);
     }
     let rule = |(field, rule, message): (&str, &str, &str)| ValidationRule {

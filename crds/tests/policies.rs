@@ -118,11 +118,45 @@ fn a_bad_spec_is_refused_with_the_field_named() {
             "such as GenuineIntel-6-8F",
         ),
         ("{counters: {custom: [{name: a b, event: r1, cpuModels: ['0x1']}]}}", "custom.name"),
+        ("{sampling: [{frequency: 9, period: 9}]}", "not both"),
+        ("{sampling: [{frequency: 0}]}", "spec.sampling.frequency: 0 is not from 1 to 10000"),
+        ("{sampling: [{threads: [' ']}]}", "spec.sampling.threads: each entry"),
+        ("{sampling: [{frequncy: 9}]}", r#"unknown field "spec.sampling.0.frequncy""#),
+        ("{sampling: [{}, {}, {}, {}, {}]}", "the limit is 4"),
+        ("{loadLatency: {}}", r#"unknown field "spec.loadLatency""#),
+        ("{regions: []}", r#"unknown field "spec.regions""#),
         (&too_many, "has 33 entries; the limit is 32"),
     ] {
         let error = with_spec("ProfilingPolicy", spec).unwrap_err();
         assert!(error.contains(expected), "{spec}: {error}");
     }
+}
+
+#[test]
+fn a_bad_region_or_threshold_is_refused() {
+    let region = "{name: a, start: {symbol: s}, end: {symbol: e}}";
+    for (spec, expected) in [
+        (format!("{{regions: [{region}, {region}]}}"), "there twice"),
+        (format!("{{regions: [{}]}}", region.replace(": e", ": ' s'")), "two functions"),
+        (format!("{{regions: [{}]}}", region.replace(": a", ": a/b")), "spec.regions.name"),
+        ("{regions: [{name: a, start: {symbol: s}}]}".into(), "missing field `end`"),
+        ("{loadLatency: {thresholdCycles: 70000}}".into(), "spec.loadLatency.thresholdCycles"),
+    ] {
+        let error = with_spec("ClusterProfilingPolicy", &spec).unwrap_err();
+        assert!(error.contains(expected), "{spec}: {error}");
+    }
+}
+
+#[test]
+fn a_tenants_sampling_is_slowed_to_the_ceiling_and_the_clusters_is_not() {
+    let spec = "{counters: {sets: []}, sampling: [{frequency: 999}, {period: 1}, {frequency: 99}]}";
+    let rates = |kind| {
+        let mut config = with_spec(kind, spec).unwrap();
+        let lost = podpmu_crds::Ceilings::default().apply(&mut config).len();
+        (Vec::from_iter(config.sampling.iter().map(|it| it.hertz())), lost)
+    };
+    assert_eq!(rates("ProfilingPolicy"), (vec![Some(200), Some(19), Some(99)], 2));
+    assert_eq!(rates("ClusterProfilingPolicy"), (vec![Some(999), None, Some(99)], 0));
 }
 
 #[test]

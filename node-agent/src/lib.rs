@@ -3,7 +3,8 @@
 //! ```text
 //! cluster (or a policy file) ─► plan ─┐
 //! cgroups ─► discovery ───────────────┼─► engine ─► export
-//! sources: counters, rdt, uncore ─────┘
+//! sources: counters, rdt, uncore, ────┘
+//!   profiling ◄── symbols
 //! ```
 
 mod cluster;
@@ -14,6 +15,7 @@ mod export;
 mod plan;
 mod reference;
 mod sources;
+mod symbols;
 mod text;
 
 pub use reference::metric_reference;

@@ -5,11 +5,12 @@ use podpmu_pmu::events::generic_events;
 use crate::export::Metric;
 use crate::plan::Name;
 use crate::plan::sets::SETS;
+use crate::sources::kinds;
 
 pub fn metric_reference() -> String {
     let metric = |event: &str| {
         let name = Name { event: event.into(), portable: true, ..Name::default() };
-        format!("`{}`", Metric::new(&name, 1.0).name)
+        format!("`{}`", Metric::of_event(&name, 1.0, None).name)
     };
     let generic: Vec<_> = generic_events().collect();
     let mut lines = vec![
@@ -30,17 +31,26 @@ pub fn metric_reference() -> String {
     for (names, description) in &generic {
         lines.push(format!("| `{}` | {} | {description} |", names.join("`, `"), metric(&names[0])));
     }
-    lines.push("\n## Caches, memory and sockets\n\n| Metric | Kind | Unit | Attributes | Is |\n|---|---|---|---|---|".into());
-    lines.extend(crate::sources::kinds::ALL.map(|it| {
-        let (kind, keys) = (if it.gauge { "gauge" } else { "sum" }, it.keys.join("`, `"));
-        format!(
-            "| `{}` | {kind} | `{}` | `{}` | {} |",
-            it.name,
-            it.unit,
-            keys.trim_end_matches("`, `"),
-            it.description
-        )
-    }));
+    for (title, kinds) in [
+        ("Caches, memory and sockets", &kinds::MEMORY[..]),
+        ("Profiles and regions", &kinds::PROFILING),
+    ] {
+        lines.push(format!(
+            "\n## {title}\n\n| Metric | Kind | Unit | Attributes | Is |\n|---|---|---|---|---|"
+        ));
+        lines.extend(kinds.iter().map(|it| {
+            let kind = if it.gauge {
+                "gauge"
+            } else if it.bounds.is_empty() {
+                "sum"
+            } else {
+                "histogram"
+            };
+            let keys = Vec::from_iter(it.keys.into_iter().filter(|it| !it.is_empty())).join("`, `");
+            format!("| `{}` | {kind} | `{}` | `{keys}` | {} |", it.name, it.unit, it.description)
+        }));
+    }
+    lines.push("\nA region also has each of its policy's events, with `podpmu.region.` in place of `podpmu.perf.`.".into());
     lines.join("\n") + "\n"
 }
 

@@ -3,7 +3,7 @@
 use opentelemetry::metrics::{Counter, Gauge};
 use opentelemetry::{KeyValue, global};
 use opentelemetry_sdk::resource::{EnvResourceDetector, ResourceDetector};
-use podpmu_telemetry::otlp::Collector;
+use podpmu_telemetry::otlp::{Collector, Signal};
 
 use crate::decide::Census;
 
@@ -20,7 +20,7 @@ impl Health {
         let resource = EnvResourceDetector::new().detect();
         let attributes =
             resource.iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone()));
-        Collector::from_environment()?.export_own_metrics(
+        Collector::from_environment(Signal::Metrics)?.export_own_metrics(
             "podpmu-operator",
             instance,
             attributes.collect(),

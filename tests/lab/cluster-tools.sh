@@ -2,7 +2,7 @@
 # Fetches the test cluster's programs into TOOLS. cluster.sh sources it.
 
 CONDA_PACKAGES=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3
-  kubernetes-helm=4.2.0 runc=1.4.1 cni-plugins=1.3.0 coredns=1.8.4 actionlint=1.7.12)
+  kubernetes-helm=4.2.0 runc=1.4.1 cni-plugins=1.3.0 coredns=1.8.4 actionlint=1.7.12 go-nocgo=1.26.3)
 HELM3=kubernetes-helm=3.19.0
 # Debian 12's containerd (1.6) and etcd (3.4) are old; Debian 13's run on 12.
 DEBIAN_SUITE=trixie DEBIAN_PACKAGES=(containerd etcd-server busybox-static)

@@ -7,7 +7,7 @@ use std::process::{Command, ExitStatus};
 use rustix::process::Signal;
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::{Cgroups, Process, Samples, sibling_binary, until};
+use crate::{Cgroups, Process, Profiles, Samples, sibling_binary, until};
 
 pub fn agent_command() -> Command {
     let path = std::env::var_os("PODPMU_AGENT")
@@ -33,6 +33,10 @@ pub fn policy_file(spec: &str) -> NamedTempFile {
     )
     .unwrap();
     file
+}
+
+fn is_profile(line: &str) -> bool {
+    line.starts_with("{\"resourceProfiles")
 }
 
 pub struct Agent {
@@ -66,25 +70,45 @@ impl Agent {
     }
 
     pub fn await_interval(&mut self) {
-        let lines = self.output().lines().count();
+        let intervals = |agent: &Self| agent.output().lines().filter(|it| !is_profile(it)).count();
+        let before = intervals(self);
         until("an interval", || {
             assert!(
                 self.process.0.try_wait().unwrap().is_none(),
                 "the agent has exited: {}",
                 self.log()
             );
-            self.output().lines().count() > lines
+            intervals(self) > before
         });
     }
 
     pub fn output(&self) -> String {
-        fs::read_to_string(self.folder.path().join("out")).unwrap()
+        fs::read_to_string(self.output_file()).unwrap()
     }
 
     pub fn last_interval(&self) -> Samples {
         let (output, mut samples) = (self.output(), Samples::default());
-        samples.add(output.lines().rev().find_map(|line| serde_json::from_str(line).ok()).unwrap());
+        samples.add(
+            output
+                .lines()
+                .rev()
+                .filter(|it| !is_profile(it))
+                .find_map(|line| serde_json::from_str(line).ok())
+                .unwrap(),
+        );
         samples
+    }
+
+    /// All that it has printed.
+    pub fn profiles(&self) -> Profiles {
+        let (output, mut profiles) = (self.output(), Profiles::default());
+        let whole = output.split_inclusive('\n').filter(|it| it.ends_with('\n') && is_profile(it));
+        whole.for_each(|line| profiles.add(serde_json::from_str(line).unwrap()));
+        profiles
+    }
+
+    pub fn output_file(&self) -> PathBuf {
+        self.folder.path().join("out")
     }
 
     pub fn log(&self) -> String {
@@ -100,7 +124,10 @@ impl Agent {
     pub fn finish(&mut self) -> Samples {
         assert!(self.stop().success(), "{}", self.log());
         let mut samples = Samples::default();
-        self.output().lines().for_each(|line| samples.add(serde_json::from_str(line).unwrap()));
+        self.output()
+            .lines()
+            .filter(|it| !is_profile(it))
+            .for_each(|line| samples.add(serde_json::from_str(line).unwrap()));
         samples
     }
 }

@@ -66,6 +66,13 @@ impl Cgroups {
         command
     }
 
+    /// Runs another program in this cgroup.
+    pub fn exec(&self, path: &str, program: &Path, arguments: &[&str]) -> Command {
+        let mut command = self.workload(path, &["exec"]);
+        command.arg(program).args(arguments);
+        command
+    }
+
     /// A process that has joined this cgroup, and does nothing.
     pub fn sleeper(&self, path: &str) -> Process {
         let process = Process::spawn(&mut self.workload(path, &["tick"]));

@@ -23,7 +23,7 @@ use tokio::sync::oneshot;
 use tokio_rustls::TlsAcceptor;
 use tonic::Code;
 
-use crate::Samples;
+use crate::{Profiles, Samples};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Answer {
@@ -35,6 +35,8 @@ pub enum Answer {
     Unauthorized,
     Hang,
     RejectSome,
+    /// As a Collector does that has no pipeline for them.
+    NoProfiles,
     /// Refuses requests of more bytes than this.
     Limit(usize),
 }
@@ -52,6 +54,7 @@ struct State {
     answer: Answer,
     requests: Vec<Received>,
     samples: Samples,
+    profiles: Profiles,
 }
 
 /// An authority, and a certificate from it that serves both the server and the client.
@@ -147,6 +150,10 @@ impl Collector {
         self.state.lock().unwrap().samples.clone()
     }
 
+    pub fn profiles(&self) -> Profiles {
+        self.state.lock().unwrap().profiles.clone()
+    }
+
     pub fn samples_with(&self, key: &str, value: &str) -> Samples {
         self.state.lock().unwrap().samples.with(key, value)
     }
@@ -191,7 +198,9 @@ async fn receive(
         body = plain.into();
     }
     let answer = state.lock().unwrap().answer;
+    let is_profile = head.uri.path().contains("v1development");
     let (status, code, message) = match answer {
+        Answer::NoProfiles if is_profile => (404, Code::Unimplemented, "unknown service"),
         Answer::Unavailable | Answer::Hang => (503, Code::Unavailable, "busy"),
         Answer::Unauthorized => (401, Code::Unauthenticated, "who are you"),
         Answer::Limit(limit) if body.len() > limit => {
@@ -207,8 +216,10 @@ async fn receive(
             bytes: body.len(),
             accepted: status == 200,
         });
-        if status == 200 && answer != Answer::Discard {
-            state.samples.add(ExportMetricsServiceRequest::decode(body).unwrap());
+        match is_profile {
+            _ if status != 200 || answer == Answer::Discard => {}
+            true => state.profiles.add(Message::decode(body).unwrap()),
+            false => state.samples.add(ExportMetricsServiceRequest::decode(body).unwrap()),
         }
     }
     if answer == Answer::Hang {

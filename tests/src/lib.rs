@@ -10,6 +10,7 @@ mod agent;
 mod cgroups;
 mod collector;
 mod process;
+mod profiles;
 mod resctrl;
 mod samples;
 
@@ -19,6 +20,7 @@ pub use agent::{Agent, agent_command, limited_agent, policy_file};
 pub use cgroups::Cgroups;
 pub use collector::{Answer, Collector, Received, Tls};
 pub use process::{Process, perf_events_of, sibling_binary};
+pub use profiles::{Chain, Profiles, program};
 pub use resctrl::{Model, Resctrl};
 pub use samples::{Sample, Samples};
 

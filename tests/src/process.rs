@@ -1,8 +1,9 @@
 //! A child process that ends with its test.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -28,6 +29,17 @@ pub fn perf_events_of(process: &Path) -> usize {
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
         Self(command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")))
+    }
+
+    /// For a workload that takes orders.
+    pub fn piped(command: &mut Command) -> Self {
+        Self::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()))
+    }
+
+    /// Returns when it has been carried out.
+    pub fn order(&mut self, line: &str) {
+        writeln!(self.0.stdin.as_mut().unwrap(), "{line}").unwrap();
+        self.0.stdout.as_mut().unwrap().read_exact(&mut vec![0; line.len() + 1]).unwrap();
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -65,8 +77,9 @@ impl Process {
         1024 * self.number("status", "VmRSS:")
     }
 
-    pub fn peak_resident_bytes(&self) -> u64 {
-        1024 * self.number("status", "VmHWM:")
+    /// Absent once it has exited.
+    pub fn peak_resident_bytes(&self) -> Option<u64> {
+        Some(1024 * number_after(&fs::read_to_string(self.proc("status")).ok()?, "VmHWM:")?)
     }
 
     /// Of its first thread.

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
-use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value};
+use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value};
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value;
+use opentelemetry_proto::tonic::metrics::v1::{HistogramDataPoint, NumberDataPoint};
 
 /// One data point, with its Resource's attributes and its own.
 #[derive(Clone, Debug)]
@@ -27,11 +28,29 @@ impl Sample {
 #[derive(Clone, Debug, Default)]
 pub struct Samples(pub Vec<Sample>);
 
-fn pairs(attributes: &[KeyValue]) -> impl Iterator<Item = (String, String)> {
-    attributes.iter().map(|pair| match pair.value.as_ref().and_then(|it| it.value.clone()) {
-        Some(any_value::Value::StringValue(text)) => (pair.key.clone(), text),
-        other => (pair.key.clone(), format!("{other:?}")),
-    })
+pub(crate) fn text(value: &Option<AnyValue>) -> String {
+    match value.as_ref().and_then(|it| it.value.clone()) {
+        Some(any_value::Value::StringValue(text)) => text,
+        Some(any_value::Value::IntValue(number)) => number.to_string(),
+        other => format!("{other:?}"),
+    }
+}
+
+pub(crate) fn pairs(attributes: &[KeyValue]) -> impl Iterator<Item = (String, String)> {
+    attributes.iter().map(|pair| (pair.key.clone(), text(&pair.value)))
+}
+
+/// A histogram is flattened to its count.
+fn count_of(point: HistogramDataPoint) -> NumberDataPoint {
+    assert_eq!(point.bucket_counts.len(), point.explicit_bounds.len() + 1);
+    assert_eq!(point.bucket_counts.iter().sum::<u64>(), point.count);
+    NumberDataPoint {
+        attributes: point.attributes,
+        start_time_unix_nano: point.start_time_unix_nano,
+        time_unix_nano: point.time_unix_nano,
+        value: Some(Value::AsInt(point.count as i64)),
+        ..Default::default()
+    }
 }
 
 impl Samples {
@@ -42,6 +61,7 @@ impl Samples {
                 let points = match metric.data.unwrap() {
                     Data::Sum(sum) => sum.data_points,
                     Data::Gauge(gauge) => gauge.data_points,
+                    Data::Histogram(it) => it.data_points.into_iter().map(count_of).collect(),
                     other => panic!("unexpected {other:?}"),
                 };
                 let mut keys = points.iter().flat_map(|point| &point.attributes).map(|it| &it.key);

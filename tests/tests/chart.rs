@@ -78,8 +78,10 @@ fn no_variant_is_privileged_and_the_restricted_one_mounts_nothing_writable() {
 #[test]
 #[ignore = "needs helm"]
 fn openshifts_constraints_allow_just_what_the_agent_asks_for() {
-    for rdt in ["rdt.enabled=true", "rdt.enabled=false"] {
-        let objects = objects("values-openshift", &[rdt]);
+    for switches in
+        ["rdt.enabled=true", "rdt.enabled=false", "rdt.enabled=false,profiling.enabled=false"]
+    {
+        let objects = objects("values-openshift", &[switches]);
         let constraints = find(&objects, "SecurityContextConstraints");
         let pod = &find(&objects, "DaemonSet")["spec"]["template"]["spec"];
         let context = &pod["containers"][0]["securityContext"];

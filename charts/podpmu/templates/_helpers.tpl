@@ -115,7 +115,9 @@ env:
 
 {{- define "podpmu.capabilities" -}}
 {{- /* resctrl's folder of groups has the mode 0555, even for root. */ -}}
-{{ concat .Values.agent.capabilities (ternary (list "DAC_OVERRIDE") (list) .Values.rdt.enabled) | uniq | toJson }}
+{{- $rdt := ternary (list "DAC_OVERRIDE") (list) .Values.rdt.enabled -}}
+{{- $profiling := ternary (list "SYS_PTRACE" "DAC_READ_SEARCH" "SYSLOG" "IPC_LOCK") (list) .Values.profiling.enabled -}}
+{{ concat .Values.agent.capabilities $rdt $profiling | uniq | toJson }}
 {{- end }}
 
 {{- define "podpmu.otlpEnv" -}}

@@ -9,7 +9,7 @@ allowPrivilegeEscalation: false
 allowHostIPC: false
 allowHostNetwork: false
 allowHostPorts: false
-allowHostPID: {{ .Values.rdt.enabled }}
+allowHostPID: {{ or .Values.rdt.enabled .Values.profiling.enabled }}
 allowHostDirVolumePlugin: true
 volumes: [emptyDir, hostPath, projected, secret]
 readOnlyRootFilesystem: true

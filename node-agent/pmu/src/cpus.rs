@@ -25,6 +25,12 @@ pub struct Cpu {
     incarnation: u64,
 }
 
+impl Cpu {
+    pub fn in_zone(self, zone: usize) -> Self {
+        Self { zone, ..self }
+    }
+}
+
 pub fn online(sys: &Path) -> Result<Vec<Cpu>, Problem> {
     let folder = sys.join("devices/system/cpu");
     let list = |file| read_trimmed(folder.join(file)).and_then(|text| parse_list(&text));

@@ -4,6 +4,7 @@
 //! counts the one in the other. [`machine`], [`privileges`] and [`confinement`] say what is
 //! possible here.
 //! [`resctrl`] monitors caches and memory by thread, and [`topology`] says where CPUs and caches sit.
+//! [`sampling`] records call chains, and the [`inspector`] looks into a [`process`] for their names.
 #![allow(unsafe_code)]
 
 pub mod cgroup;
@@ -12,10 +13,13 @@ pub mod counters;
 pub mod cpu_model;
 pub mod cpus;
 pub mod events;
+pub mod inspector;
 pub mod machine;
 pub mod privileges;
 mod problem;
+pub mod process;
 pub mod resctrl;
+pub mod sampling;
 pub mod topology;
 
 pub use problem::{Problem, Reason};

@@ -8,7 +8,7 @@ pub fn kernel_release() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
 }
 
-pub(crate) fn kernel_is_older_than(version: [u32; 2]) -> bool {
+pub fn kernel_is_older_than(version: [u32; 2]) -> bool {
     kernel_release().split(['.', '-']).take(2).map(|it| it.parse().unwrap_or(0)).lt(version)
 }
 

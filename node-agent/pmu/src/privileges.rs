@@ -8,6 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use crate::confinement::{Confinement, Refused};
+use crate::inspector::Inspector;
 use crate::{Problem, Reason, machine, read_trimmed};
 
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +17,7 @@ pub struct Privileges {
     pub bpf: bool,
     pub sys_admin: bool,
     pub sys_resource: bool,
+    pub sys_ptrace: bool,
     /// `kernel.perf_event_paranoid`; absent if the kernel has no perf events.
     pub paranoid: Option<i32>,
 }
@@ -28,6 +30,7 @@ impl Privileges {
             bpf: held.contains(CapabilitySet::BPF),
             sys_admin: held.contains(CapabilitySet::SYS_ADMIN),
             sys_resource: held.contains(CapabilitySet::SYS_RESOURCE),
+            sys_ptrace: held.contains(CapabilitySet::SYS_PTRACE),
             paranoid: read_trimmed("/proc/sys/kernel/perf_event_paranoid")
                 .and_then(|n| n.parse().ok()),
         }
@@ -72,13 +75,17 @@ impl Privileges {
 /// What the agent will do on this machine, beyond opening perf events.
 pub struct Needs<'a> {
     pub bpf: bool,
+    /// Whether it may sample, or count regions.
+    pub profiling: bool,
     /// Where resctrl is mounted, if it is.
     pub resctrl: Option<&'a Path>,
 }
 
 /// Gives up every capability that is not needed, and the right to write any file but resctrl's.
 /// Both belong to a thread, so call this before starting any.
-pub fn keep_only(needs: &Needs<'_>) -> Result<(), Problem> {
+/// For profiling it first starts the inspector, which keeps what only that needs.
+pub fn keep_only(needs: &Needs<'_>) -> Result<Option<Inspector>, Problem> {
+    let inspector = needs.profiling.then(Inspector::start).transpose()?;
     let held = Privileges::current();
     let narrower_do = !held.needs_sys_admin() && held.perfmon && (held.bpf || !needs.bpf);
     let kept = [
@@ -88,17 +95,12 @@ pub fn keep_only(needs: &Needs<'_>) -> Result<(), Problem> {
         // BPF maps count as locked memory there.
         (CapabilitySet::SYS_RESOURCE, needs.bpf && machine::kernel_is_older_than([5, 11])),
         (CapabilitySet::DAC_OVERRIDE, needs.resctrl.is_some()),
+        // Sampling buffers count as locked memory.
+        (CapabilitySet::IPC_LOCK, needs.profiling),
         // Under sudo, the certificates and the event tables may be a user's own.
         (CapabilitySet::DAC_READ_SEARCH, true),
     ];
-    let kept: CapabilitySet = kept.into_iter().filter(|it| it.1).map(|it| it.0).collect();
-    let dropped = capabilities(None).and_then(|mut sets| {
-        for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {
-            *set &= kept;
-        }
-        set_capabilities(None, sets)
-    });
-    dropped.map_err(|error| Problem::kernel("drop capabilities", error))?;
+    keep_capabilities(kept.into_iter().filter(|it| it.1).map(|it| it.0).collect())?;
 
     // Older runtimes leave the mounts below a read-only one writable, and on v1 and hybrid hosts
     // those are the cgroup hierarchies. On a kernel without Landlock this does nothing.
@@ -106,8 +108,19 @@ pub fn keep_only(needs: &Needs<'_>) -> Result<(), Problem> {
     (Ruleset::default().handle_access(writes).and_then(Ruleset::create))
         .and_then(|it| it.add_rules(path_beneath_rules(needs.resctrl, writes)))
         .and_then(|it| it.restrict_self())
-        .map(drop)
+        .map(|_| inspector)
         .map_err(|error| Problem::kernel("give up writing to files", error))
+}
+
+/// Drops this thread's other capabilities.
+pub(crate) fn keep_capabilities(kept: CapabilitySet) -> Result<(), Problem> {
+    let dropped = capabilities(None).and_then(|mut sets| {
+        for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {
+            *set &= kept;
+        }
+        set_capabilities(None, sets)
+    });
+    dropped.map_err(|error| Problem::kernel("drop capabilities", error))
 }
 
 /// Raises the limit on descriptors as far as allowed, and returns it.
@@ -124,9 +137,16 @@ mod tests {
     #[test]
     fn a_denial_names_what_is_missing() {
         let cause = |perfmon, sys_admin, level| {
-            Privileges { perfmon, sys_admin, bpf: true, sys_resource: false, paranoid: Some(level) }
-                .perf_denied(rustix::io::Errno::ACCESS)
-                .message
+            Privileges {
+                perfmon,
+                sys_admin,
+                bpf: true,
+                sys_resource: false,
+                sys_ptrace: false,
+                paranoid: Some(level),
+            }
+            .perf_denied(rustix::io::Errno::ACCESS)
+            .message
         };
         assert!(cause(false, false, 2).contains("lacks CAP_PERFMON"));
         assert!(cause(true, false, 3).contains("CAP_SYS_ADMIN"));

@@ -24,6 +24,10 @@ pub enum Reason {
     NoCgroups,
     BpfUnavailable,
     LimitReached,
+    NamesUnavailable,
+    KernelSymbolsHidden,
+    SymbolNotFound,
+    RateLimited,
     CeilingReached,
     KernelError,
 }

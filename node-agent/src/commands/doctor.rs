@@ -9,6 +9,8 @@ use podpmu_crds::Gap;
 use podpmu_pmu::confinement::Confinement;
 use podpmu_pmu::counters::{Backend, trial};
 use podpmu_pmu::events::{Catalog, Pmu};
+use podpmu_pmu::inspector::Inspector;
+use podpmu_pmu::privileges::Privileges;
 use podpmu_pmu::resctrl::Resctrl;
 use podpmu_pmu::topology::Topology;
 use podpmu_pmu::{Problem, Reason, cpus, machine};
@@ -18,6 +20,7 @@ use super::{Counting, Format};
 use crate::plan::sets::SETS;
 use crate::plan::{Rule, gap};
 use crate::sources::counters::CounterSource;
+use crate::sources::profiling::Profiler;
 use crate::sources::uncore::probes;
 use crate::sources::{Settings, abilities};
 use crate::text::printable;
@@ -142,6 +145,18 @@ fn check(settings: &Settings, catalog: &Catalog) -> anyhow::Result<(Vec<Check>, 
             &format!("uncore {set}"),
             if uncore.is_counting() { "opens" } else { "" }.into(),
             uncore.gaps(0),
+        ));
+    }
+    let mut profiler =
+        Profiler::new(Privileges::current().sys_ptrace.then(Inspector::start).transpose()?)?;
+    for (field, rule) in abilities::profiling_rules() {
+        let rules = [rule];
+        source.apply(&rules);
+        profiler.apply(&rules, &source);
+        checks.push(Check::new(
+            field,
+            if profiler.is_busy() { "opens" } else { "" }.into(),
+            profiler.gaps(0),
         ));
     }
     Ok((checks, can_count))

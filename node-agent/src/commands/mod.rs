@@ -1,6 +1,7 @@
 //! The command line.
 
 mod doctor;
+mod event_loop;
 mod events;
 mod policy_file;
 mod run;

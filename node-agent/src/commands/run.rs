@@ -1,36 +1,33 @@
-//! `podpmu-agent run`: the event loop around the engine.
+//! `podpmu-agent run`: puts the agent together, and sees its last data out.
 
-use std::collections::BTreeSet;
-use std::future::pending;
+use std::io::IsTerminal;
 use std::net::IpAddr;
-use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
-use podpmu_crds::NodeStatus;
 use podpmu_pmu::cgroup::{Claim, Hierarchy};
 use podpmu_pmu::counters::Backend;
 use podpmu_pmu::cpus::Hotplug;
-use podpmu_pmu::privileges::{self, Needs};
+use podpmu_pmu::inspector::Inspector;
+use podpmu_pmu::privileges::{self, Needs, Privileges};
 use podpmu_pmu::resctrl::Resctrl;
 use podpmu_pmu::{cpus, machine};
 use podpmu_telemetry::Probes;
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use super::event_loop::{Agent, readable, stopped};
 use super::{Counting, policy_file};
-use crate::cluster::{self, Cluster, Report};
-use crate::engine::{Engine, Update};
-use crate::export::otlp::{self, Queue};
-use crate::export::{NodeIdentity, Output};
+use crate::cluster;
+use crate::engine::Engine;
+use crate::export::{NodeIdentity, Output, otlp};
 use crate::plan::Rule;
 use crate::sources::abilities;
 use crate::sources::counters::CounterSource;
-use crate::text::{gigabytes, printable};
+use crate::sources::profiling::Profiler;
+use crate::text::gigabytes;
 
 /// How long the last export may take, well within Kubernetes' default grace period.
 const LAST_EXPORT: Duration = Duration::from_secs(10);
@@ -40,7 +37,7 @@ pub struct Options {
     /// Run without a cluster, on the policies in this file
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
-    /// Where the totals go. otlp follows the OTEL_EXPORTER_OTLP_* variables
+    /// Where the data goes. otlp follows the OTEL_EXPORTER_OTLP_* variables
     #[arg(long, short, default_value = "otlp")]
     output: OutputKind,
     /// Stop after this many intervals
@@ -71,6 +68,10 @@ enum OutputKind {
     Table,
     /// OTLP/JSON, one request a line
     Json,
+    /// Profiles only, as folded stacks
+    Folded,
+    /// Profiles only, as one pprof file at the end
+    Pprof,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -83,31 +84,56 @@ enum BackendChoice {
 pub fn run(options: Options) -> Result<ExitCode> {
     let rules = options.policy.as_deref().map(policy_file::load).transpose()?;
     let resctrl = options.counting.resctrl();
-    privileges::keep_only(&Needs {
+    check_output(options.output, rules.as_deref())?;
+    // Before any thread starts.
+    cpus::stay_off_isolated(&options.counting.roots.sys_root);
+    let inspector = privileges::keep_only(&Needs {
+        profiling: rules
+            .as_ref()
+            .map_or(Privileges::current().sys_ptrace, |it| it.iter().any(Rule::profiles)),
         bpf: !matches!(options.backend, BackendChoice::Cgroup),
         resctrl: Resctrl::open(&resctrl).is_ok().then_some(&resctrl),
     })?;
-    cpus::stay_off_isolated(&options.counting.roots.sys_root);
     // One thread does it all: an interval takes milliseconds, and waking others costs more.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(start(options, rules));
+    let result = runtime.block_on(start(options, rules, inspector));
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     result
 }
 
-async fn start(options: Options, rules: Option<Vec<Rule>>) -> Result<ExitCode> {
+fn check_output(output: OutputKind, rules: Option<&[Rule]>) -> Result<()> {
+    let only_profiles = matches!(output, OutputKind::Folded | OutputKind::Pprof);
+    ensure!(
+        !only_profiles || rules.is_none_or(|it| it.iter().any(Rule::samples)),
+        "this output has only profiles, and no policy asks for any. Add `sampling: [{{event: cycles}}]` to a spec."
+    );
+    let is_binary = matches!(output, OutputKind::Pprof);
+    ensure!(
+        !(is_binary && std::io::stdout().is_terminal()),
+        "pprof is not text. Redirect it, as in `> cpu.pprof`."
+    );
+    Ok(())
+}
+
+async fn start(
+    options: Options,
+    rules: Option<Vec<Rule>>,
+    inspector: Option<Inspector>,
+) -> Result<ExitCode> {
     let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     let probes = Probes::serve(options.probe_address).await?;
     let name = options.node_name.unwrap_or_else(machine::host_name);
     let node = NodeIdentity::new(name, rules.is_none(), options.pod_labels);
     let (output, export) = match options.output {
         OutputKind::Otlp => {
-            let (queue, sender) = otlp::start(&node)?;
-            (Output::otlp(queue.clone()), Some((queue, sender)))
+            let (queues, sending) = otlp::start(&node, inspector.is_some())?;
+            (Output::otlp(queues.clone()), Some((queues, sending)))
         }
         OutputKind::Table => (Output::table(), None),
         OutputKind::Json => (Output::json(), None),
+        OutputKind::Folded => (Output::Folded(String::new()), None),
+        OutputKind::Pprof => (Output::Pprof(Default::default()), None),
     };
     let cluster = match rules {
         None => Some(cluster::connect(&node.name, probes).await?),
@@ -127,32 +153,39 @@ async fn start(options: Options, rules: Option<Vec<Rule>>) -> Result<ExitCode> {
     };
     // Before the CPUs are first listed, so that no change falls between.
     let hotplug = readable(Hotplug::watch()?)?;
-    let abilities = cluster.as_ref().map(|_| abilities::find(&settings)).unwrap_or_default();
-    let mut engine = Engine::new(CounterSource::start(settings)?, output, node, rules);
+    let abilities = cluster
+        .as_ref()
+        .map(|_| abilities::find(&settings, inspector.is_some()))
+        .unwrap_or_default();
+    let mut engine = Engine::new(
+        CounterSource::start(settings)?,
+        Profiler::new(inspector)?,
+        output,
+        node,
+        rules,
+    );
     (engine.peak_bandwidth, engine.abilities) = (options.peak_memory_bandwidth, abilities);
 
-    let (queue, sender) = export.unzip();
-    let mut agent =
-        Agent { engine, cluster, queue: queue.clone(), hotplug, signals, logged: BTreeSet::new() };
+    let mut agent = Agent::new(engine, cluster, hotplug, signals);
     agent.refuse_to_count_nothing()?;
-    let Some((queue, sender)) = queue.zip(sender) else {
+    let Some((queues, sending)) = export else {
         return agent.run(options.count).await.map(|()| ExitCode::SUCCESS);
     };
-    let mut sending = std::pin::pin!(sender.run());
+    let mut sending = std::pin::pin!(sending);
     tokio::select! {
         result = agent.run(options.count) => result?,
         () = &mut sending => {}
     }
     // Its groups in resctrl must go even if the last export takes all the time that is left.
     drop(agent);
-    queue.close();
-    if tokio::time::timeout(LAST_EXPORT, sending).await.is_err() && queue.gap().is_none() {
+    queues.close();
+    if tokio::time::timeout(LAST_EXPORT, sending).await.is_err() && !queues.are_failing() {
         bail!(
             "the last totals were not exported: the Collector gave no answer within {LAST_EXPORT:?}"
         );
     }
     // The sender has said why.
-    Ok(if queue.gap().is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(if queues.are_failing() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 /// In a cluster it waits, since the owner may be a predecessor on its way out. A signal gives nothing.
@@ -175,123 +208,5 @@ async fn claim(
         if tokio::time::timeout(Duration::from_millis(250), stopped(signals)).await.is_ok() {
             return Ok(None);
         }
-    }
-}
-
-async fn stopped([terminate, interrupt]: &mut [Signal; 2]) {
-    tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-}
-
-#[expect(
-    deprecated,
-    reason = "its successor is unsafe, and with an owned descriptor this is sound"
-)]
-fn readable<T: AsRawFd>(owned: T) -> std::io::Result<AsyncFd<T>> {
-    AsyncFd::with_interest(owned, Interest::READABLE)
-}
-
-struct Agent {
-    engine: Engine,
-    cluster: Option<Cluster>,
-    queue: Option<Queue>,
-    hotplug: AsyncFd<Hotplug>,
-    signals: [Signal; 2],
-    logged: BTreeSet<String>,
-}
-
-impl Agent {
-    /// In a cluster the agent stays, to say why in its status and to wait for other policies.
-    fn refuse_to_count_nothing(&self) -> Result<()> {
-        if self.cluster.is_some() || self.engine.can_measure() {
-            return Ok(());
-        }
-        let status = self.engine.status();
-        let gaps: Vec<_> = status.policies.into_iter().flat_map(|policy| policy.gaps).collect();
-        match gaps.iter().find(|gap| gap.reason == "PermissionDenied") {
-            Some(gap) => bail!("{}. {}", gap.message, gap.remedy),
-            None => bail!(
-                "nothing can be counted. {}",
-                Vec::from_iter(gaps.iter().map(ToString::to_string)).join(" ")
-            ),
-        }
-    }
-
-    async fn run(&mut self, mut intervals_left: Option<u64>) -> Result<()> {
-        let cgroups = readable(self.engine.descriptor().try_clone_to_owned()?)?;
-        let mut interval_end = self.engine.next_interval_end(Instant::now());
-        self.publish_status();
-        loop {
-            let wake = self.engine.next_due().map_or(interval_end, |due| due.min(interval_end));
-            let (mut updates, mut stop) = (Vec::new(), false);
-            let mut cpus_changed = false;
-            tokio::select! {
-                () = tokio::time::sleep_until(wake.into()) => {}
-                ready = cgroups.readable() => ready?.clear_ready(),
-                () = receive(&mut self.cluster, &mut updates) => {}
-                () = export_changed(self.queue.as_ref()) => self.publish_status(),
-                ready = self.hotplug.readable() => {
-                    ready?.clear_ready();
-                    cpus_changed = self.hotplug.get_ref().take();
-                }
-                () = stopped(&mut self.signals) => stop = true,
-            }
-            self.engine.absorb(updates.into_iter().chain(cpus_changed.then_some(Update::Cpus)));
-
-            let now = Instant::now();
-            let interval_ended = now >= interval_end;
-            if interval_ended {
-                intervals_left = intervals_left.map(|left| left - 1);
-                stop |= intervals_left == Some(0);
-            }
-            if stop || now >= wake {
-                self.engine.tick(now, stop);
-                self.engine.output.print(interval_ended)?;
-                if self.engine.take_status_change() {
-                    self.publish_status();
-                }
-            }
-            if stop {
-                return Ok(());
-            }
-            interval_end = self.engine.next_interval_end(now);
-        }
-    }
-
-    fn publish_status(&mut self) {
-        let status = self.engine.status();
-        self.log_news(&status);
-        if let Some(cluster) = self.cluster.as_ref().filter(|_| self.engine.is_informed()) {
-            let report = Some(Report::new(status, self.engine.revision));
-            cluster.status.send_if_modified(|old| std::mem::replace(old, report) != *old);
-        }
-    }
-
-    /// Logs each gap, and each reason to count without BPF, once for as long as it holds.
-    fn log_news(&mut self, status: &NodeStatus) {
-        let gaps = status.policies.iter().flat_map(|policy| &policy.gaps).chain(&status.gaps);
-        // The sender logs its own.
-        let gaps = gaps
-            .filter(|gap| gap.reason != "ExportFailing")
-            .map(|gap| format!("not measured: {gap}"));
-        let fallbacks = status.events.iter().filter_map(|event| event.backend_reason.as_ref());
-        let news: BTreeSet<_> = gaps
-            .chain(fallbacks.map(|why| format!("counting with the cgroup back end: {why}")))
-            .collect();
-        news.difference(&self.logged).for_each(|line| tracing::warn!("{}", printable(line, 2000)));
-        self.logged = news;
-    }
-}
-
-async fn receive(cluster: &mut Option<Cluster>, updates: &mut Vec<Update>) {
-    let Some(cluster) = cluster else { return pending().await };
-    if cluster.updates.recv_many(updates, usize::MAX).await == 0 {
-        pending().await
-    }
-}
-
-async fn export_changed(queue: Option<&Queue>) {
-    match queue {
-        Some(queue) => queue.gap_changed().await,
-        None => pending().await,
     }
 }

@@ -1,6 +1,5 @@
 //! Joins cgroups, pods and policies, keeps the totals, and reports them when they are due.
 
-mod account;
 mod reconcile;
 mod report;
 mod status;
@@ -21,6 +20,7 @@ use crate::discovery::{Place, Pod, Pods, classify};
 use crate::export::{Health, NodeIdentity, Output};
 use crate::plan::Rule;
 use crate::sources::counters::CounterSource;
+use crate::sources::profiling::Profiler;
 use crate::sources::{NODE, Sources};
 
 /// How long after a change the counters are read, so that a burst of changes costs one read.
@@ -51,6 +51,7 @@ pub enum Update {
 pub struct Engine {
     source: CounterSource,
     others: Sources,
+    profiler: Profiler,
     /// For a node that states none.
     pub peak_bandwidth: Option<f64>,
     pub abilities: Abilities,
@@ -83,6 +84,7 @@ impl Engine {
     /// With `rules` it runs without a cluster.
     pub fn new(
         source: CounterSource,
+        profiler: Profiler,
         output: Output,
         node: NodeIdentity,
         rules: Option<Vec<Rule>>,
@@ -93,6 +95,7 @@ impl Engine {
             abilities: Abilities::default(),
             node_due: None,
             source,
+            profiler,
             output,
             node,
             health: Health::new(),
@@ -115,9 +118,9 @@ impl Engine {
         engine
     }
 
-    /// Becomes readable when cgroups have changed.
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.source.counters.descriptor()
+    /// They become readable when cgroups have changed, and when samples must be collected.
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        [self.source.counters.descriptor(), self.profiler.descriptor()]
     }
 
     /// Whether it has heard all that the cluster had to say. Until then its status is no news.
@@ -173,6 +176,7 @@ impl Engine {
             self.rules = rules.unwrap_or_else(|| std::mem::take(&mut self.rules));
             self.source.apply(&self.rules);
             self.others.apply(&self.rules, &self.source);
+            self.profiler.apply(&self.rules, &self.source);
             self.schedule_node(Instant::now());
             self.stale.extend(self.workloads.all.keys());
             self.reconcile();
@@ -227,8 +231,33 @@ impl Engine {
         rules
     }
 
+    /// When [`Self::collect_samples`] is next needed.
+    pub fn samples_due(&self) -> Option<Instant> {
+        self.profiler.due
+    }
+
+    /// Profiles that have grown too large leave before their interval is over.
+    pub fn collect_samples(&mut self, to_the_end: bool) {
+        let outcome = self.profiler.collect(self.source.counters.cgroups(), to_the_end);
+        if outcome.status_may_differ {
+            self.status_is_stale = true;
+            self.settle_at.get_or_insert(Instant::now() + SETTLE);
+        }
+        for key in outcome.full {
+            match self.workloads.all.get(&key).and_then(|it| it.identity.as_ref()) {
+                Some(identity) => {
+                    self.output.add_profiles(identity, &self.profiler.take_profiles(key))
+                }
+                None => self.profiler.abandon(key),
+            }
+        }
+    }
+
     /// Books the counts of these workloads, whose keys are sorted.
     fn read(&mut self, keys: &[CgroupId]) {
+        if !keys.is_empty() {
+            self.collect_samples(true);
+        }
         let keys = self.others.widen(keys);
         let mut cgroups: Vec<_> = keys
             .iter()

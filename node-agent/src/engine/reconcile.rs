@@ -29,7 +29,8 @@ impl Engine {
             let kept = self.kept(workload, verdict);
             let loses = workload.is_reported()
                 && (kept < workload.account.series().count()
-                    || !workload.wants.has_same_series(verdict.wants));
+                    || !workload.wants.has_same_series(verdict.wants)
+                    || self.profiler.would_change(*key, &verdict.profilers));
             if loses {
                 losing.push(*key);
             }
@@ -98,7 +99,11 @@ impl Engine {
             verdict.wants = Wants::default();
         } else if self.source.counters.cgroups().has_children(key) {
             // Its threads and its traffic are also those of the workloads below it.
-            verdict.wants = Wants { numa: verdict.wants.numa, ..Wants::default() };
+            verdict.wants = Wants {
+                numa: verdict.wants.numa,
+                profiling: verdict.wants.profiling,
+                ..Wants::default()
+            };
         }
         let identity = subject
             .filter(|_| !verdict.series.is_empty() || verdict.wants.any())
@@ -138,6 +143,7 @@ impl Engine {
             .for_each(|&it| self.source.counters.select(it, Rc::clone(&counters)));
 
         self.others.select(key, verdict.wants, &workload.cgroups, workload.container_id());
+        self.profiler.select(key, &verdict.profilers, &workload.cgroups, identity.is_some());
         workload.wants = verdict.wants;
         workload.identity = identity;
         workload.interval = verdict.interval;

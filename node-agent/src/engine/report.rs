@@ -56,13 +56,15 @@ impl Engine {
     }
 
     pub(super) fn schedule_node(&mut self, now: Instant) {
-        self.node_due = self.others.uncore.interval.map(|it| next_multiple(self.epoch, it, now));
+        let interval = self.others.uncore.interval.into_iter().chain(self.profiler.interval).min();
+        self.node_due = interval.map(|it| next_multiple(self.epoch, it, now));
     }
 
     pub(super) fn report_node(&mut self, closing: bool) {
         let peak =
             self.node_state.as_ref().and_then(|it| it.peak_bandwidth).or(self.peak_bandwidth);
-        let points = self.others.close_node_interval(unix_nanos(), peak);
+        let mut points = self.others.close_node_interval(unix_nanos(), peak);
+        points.extend(self.profiler.close_node_interval(unix_nanos()));
         if !points.is_empty() {
             let identity = &Identity::new(&self.node, &Subject::Node);
             self.output.add(&Report { key: NODE, identity, points: &points, closing });
@@ -142,8 +144,10 @@ impl Engine {
                     self.others.discard_cpu_time(key);
                 }
             }
-            let points: Vec<_> =
+            self.output.add_profiles(identity, &self.profiler.take_profiles(key));
+            let mut points: Vec<_> =
                 account.close_interval(time).chain(self.others.close_interval(key, time)).collect();
+            points.extend(self.profiler.close_interval(key, time));
             if !points.is_empty() {
                 self.output.add(&Report { key, identity, points: &points, closing });
             }
@@ -156,7 +160,7 @@ impl Engine {
                 .filter(|it| it.is_reported() && it.ended.is_none())
                 .count();
             self.health.set_workloads(live);
-            self.output.limit_backlog(live);
+            self.output.queues().inspect(|it| it.metrics.limit(live));
         }
     }
 
@@ -165,7 +169,9 @@ impl Engine {
         let (mut done, mut waiting) = (Vec::new(), 0);
         for (&key, workload) in self.workloads.all.iter().rev() {
             let (Some(ended), None) = (workload.ended, workload.due) else { continue };
-            if workload.identity.is_none() && !workload.account.is_empty() {
+            if workload.identity.is_none()
+                && (!workload.account.is_empty() || self.profiler.has_samples(key))
+            {
                 let pod_is_gone = match (&workload.origin, &self.pods) {
                     (Origin::Container { pod, .. }, Some(pods)) => {
                         pods.get(pod).is_some_and(|pod| pod.deleted)
@@ -180,7 +186,10 @@ impl Engine {
             }
             done.push(key);
         }
-        done.iter().for_each(|&key| self.others.forget(key));
+        for &key in &done {
+            self.others.forget(key);
+            self.profiler.forget(key);
+        }
         for workload in done.into_iter().filter_map(|key| self.workloads.remove(key)) {
             workload
                 .cgroups

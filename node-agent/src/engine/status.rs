@@ -19,12 +19,16 @@ impl Engine {
         let watch_gap = self.source.counters.watch_problem().map(|problem| gap(problem, None));
         let isolation_gap = self.source.isolation.as_ref().map(|it| it.1.clone());
         let gaps: Vec<_> =
-            [self.output.gap(), watch_gap, isolation_gap].into_iter().flatten().collect();
+            [self.output.queues().and_then(|it| it.metrics.gap()), watch_gap, isolation_gap]
+                .into_iter()
+                .flatten()
+                .collect();
         let all_gaps = gaps.iter().chain(policies.iter().flat_map(|it| &it.gaps));
         let reasons: BTreeSet<_> = all_gaps.map(|gap| gap.reason.as_str()).collect();
         let measured = |it: &&Workload| {
             let counts = it.account.series().any(|series| series.proven.get())
-                || (it.wants.any() && self.others.measures(it.cgroups[0]));
+                || (it.wants.any() && self.others.measures(it.cgroups[0]))
+                || self.profiler.measures(it.cgroups[0], None);
             counts && it.is_reported() && it.ended.is_none() && self.refusal(it).is_none()
         };
         NodeStatus {
@@ -47,7 +51,8 @@ impl Engine {
         let (matched, wants) = (self.matched_by(rule), Wants::of(rule, index));
         let (mut measured, mut gaps) = (0, BTreeSet::new());
         let (totals, coverages) = self.source.series_of(index);
-        let mut series = self.others.node_series(index, wants);
+        let (profiled, of_node) = self.profiler.series(index);
+        let mut series = self.others.node_series(index, wants) + of_node;
         for container in &matched {
             let Some(container) = container else {
                 gaps.insert(no_cgroup());
@@ -58,8 +63,12 @@ impl Engine {
                 continue;
             }
             let key = container.cgroups[0];
-            measured += u32::from(totals > 0 || (wants.any() && self.others.measures(key)));
-            series += totals + coverages + self.others.series(key, wants);
+            measured += u32::from(
+                totals > 0
+                    || ((wants.rdt() || wants.zones()) && self.others.measures(key))
+                    || self.profiler.measures(key, Some(index)),
+            );
+            series += totals + coverages + profiled + self.others.series(key, wants);
         }
         NodePolicyStatus {
             config: rule.name.clone(),
@@ -70,8 +79,15 @@ impl Engine {
             gaps: [
                 self.source.gaps(index),
                 self.others.gaps(index, rule),
+                self.profiler.gaps(index),
+                Vec::from_iter(
+                    self.output
+                        .queues()
+                        .filter(|_| rule.samples() && wants.profiling)
+                        .and_then(|it| it.profiles_gap()),
+                ),
                 gaps.into_iter().collect(),
-                self.named_gaps(&matched, wants),
+                self.named_gaps(&matched, index, wants),
             ]
             .concat(),
         }
@@ -84,16 +100,22 @@ impl Engine {
         };
         !self.source.counted.is_empty()
             || self.others.uncore.is_counting()
+            || self.profiler.is_busy()
             || self.rules.iter().enumerate().any(gets_more)
     }
 
     /// One gap for each problem of the other sources, with who has it.
-    fn named_gaps(&self, matched: &[Option<&Workload>], wants: Wants) -> Vec<Gap> {
+    fn named_gaps(&self, matched: &[Option<&Workload>], rule: usize, wants: Wants) -> Vec<Gap> {
         let mut names: BTreeMap<Gap, Vec<&str>> = BTreeMap::new();
         for workload in matched.iter().flatten() {
-            for (source, problem) in self.others.problems(workload.cgroups[0], wants) {
+            let key = workload.cgroups[0];
+            let of_others =
+                self.others.problems(key, wants).map(|(source, it)| (source.into(), it));
+            for (source, problem) in
+                of_others.chain(self.profiler.problems(key, rule).filter(|_| wants.profiling))
+            {
                 let name = workload.identity.as_ref().map(|it| it.label.as_str());
-                names.entry(gap(problem, Some(source.into()))).or_default().extend(name);
+                names.entry(gap(problem, Some(source))).or_default().extend(name);
             }
         }
         let describe = |(gap, names): (Gap, Vec<&str>)| {

@@ -18,12 +18,19 @@ pub struct Verdict {
     /// Positions in the plan's series, sorted.
     pub series: Vec<usize>,
     pub wants: Wants,
+    /// The positions of the rules that sample it or count its regions.
+    pub profilers: Vec<usize>,
     pub interval: Duration,
 }
 
 impl Verdict {
     pub fn nothing() -> Self {
-        Self { series: Vec::new(), wants: Wants::default(), interval: Duration::MAX }
+        Self {
+            series: Vec::new(),
+            wants: Wants::default(),
+            profilers: Vec::new(),
+            interval: Duration::MAX,
+        }
     }
 
     /// Every rule applies that is not ruled out yet: a container's ID can reach its pod's status
@@ -41,6 +48,7 @@ impl Verdict {
             };
             if applies && (!grant.series.is_empty() || wants.any()) {
                 verdict.wants = verdict.wants.and(wants);
+                verdict.profilers.extend(wants.profiling.then_some(index));
                 verdict.series.extend(&grant.series);
                 verdict.interval = verdict.interval.min(rule.interval());
             }

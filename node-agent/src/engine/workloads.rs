@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use podpmu_pmu::cgroup::CgroupId;
 
-use super::account::Account;
 use crate::export::Identity;
 use crate::plan::Wants;
+use crate::sources::counters::Account;
 use crate::sources::counters::isolation::Audit;
 
 #[derive(Clone, Debug, PartialEq)]

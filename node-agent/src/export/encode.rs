@@ -6,7 +6,7 @@
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value;
 use opentelemetry_proto::tonic::metrics::v1::{
-    AggregationTemporality, NumberDataPoint, ScopeMetrics, Sum,
+    AggregationTemporality, Histogram, HistogramDataPoint, NumberDataPoint, ScopeMetrics, Sum,
 };
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
@@ -19,6 +19,7 @@ const RESOURCE_SCOPE_METRICS: u32 = 2;
 const SCOPE_METRICS: u32 = 2;
 const METRIC_GAUGE: u32 = 5;
 const METRIC_SUM: u32 = 7;
+const METRIC_HISTOGRAM: u32 = 9;
 const DATA_POINTS: u32 = 1;
 
 pub fn key_values<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<KeyValue> {
@@ -35,6 +36,14 @@ pub fn encode_attributes<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>
     NumberDataPoint { attributes: key_values(pairs), ..Default::default() }.encode_to_vec()
 }
 
+pub fn scope() -> InstrumentationScope {
+    InstrumentationScope {
+        name: "podpmu".into(),
+        version: crate::VERSION.into(),
+        ..Default::default()
+    }
+}
+
 pub struct Encoder {
     scope: Vec<u8>,
     sum: Vec<u8>,
@@ -44,18 +53,13 @@ pub struct Encoder {
 
 impl Encoder {
     pub fn new() -> Self {
-        let scope = InstrumentationScope {
-            name: "podpmu".into(),
-            version: crate::VERSION.into(),
-            ..Default::default()
-        };
         let sum = Sum {
             aggregation_temporality: AggregationTemporality::Cumulative.into(),
             is_monotonic: true,
             ..Default::default()
         };
         Self {
-            scope: ScopeMetrics { scope: Some(scope), ..Default::default() }.encode_to_vec(),
+            scope: ScopeMetrics { scope: Some(scope()), ..Default::default() }.encode_to_vec(),
             sum: sum.encode_to_vec(),
             coverage: metric::header("podpmu.coverage", "1"),
             buffer: Vec::new(),
@@ -81,6 +85,9 @@ impl Encoder {
     fn metric(&self, out: &mut Vec<u8>, points: &[Point<'_>], identity: &[u8]) {
         let Some(first) = points.iter().find(|point| point.total.is_some()) else { return };
         nest(out, SCOPE_METRICS, &first.metric.header, |out| {
+            if !first.buckets.is_empty() {
+                return histogram(out, points, identity);
+            }
             let (field, fixed) = if first.metric.gauge {
                 (METRIC_GAUGE, &[][..])
             } else {
@@ -127,6 +134,36 @@ impl Encoder {
             });
         });
     }
+}
+
+fn histogram(out: &mut Vec<u8>, points: &[Point<'_>], identity: &[u8]) {
+    let mut data_points = Vec::new();
+    for point in points {
+        // A histogram's point has its attributes in another field than a number's.
+        let encoded = [identity, &point.metric.attributes].concat();
+        let zero = HistogramDataPoint {
+            attributes: NumberDataPoint::decode(&*encoded).unwrap_or_default().attributes,
+            start_time_unix_nano: point.start,
+            time_unix_nano: point.start,
+            sum: Some(0.0),
+            bucket_counts: vec![0; point.buckets.len()],
+            explicit_bounds: point.metric.bounds.iter().map(|&it| it as f64).collect(),
+            ..Default::default()
+        };
+        data_points.extend(point.opens().then(|| zero.clone()));
+        data_points.push(HistogramDataPoint {
+            time_unix_nano: point.time,
+            count: point.buckets.iter().sum(),
+            sum: point.total.map(|it| it as f64),
+            bucket_counts: point.buckets.into(),
+            ..zero
+        });
+    }
+    let histogram = Histogram {
+        data_points,
+        aggregation_temporality: AggregationTemporality::Cumulative.into(),
+    };
+    prost::encoding::message::encode(METRIC_HISTOGRAM, &histogram, out);
 }
 
 fn data_point(out: &mut Vec<u8>, attributes: [&[u8]; 2], start: u64, time: u64, value: Value) {
@@ -202,6 +239,41 @@ mod tests {
     }
 
     #[test]
+    fn a_histogram_starts_from_zero_and_a_bucket_includes_its_upper_end() {
+        use super::super::{Ledger, Metrics, SeriesId};
+        let (mut ledger, mut metrics) = (Ledger::new(1), Metrics::default());
+        for cycles in [16, 17, 32, 9000] {
+            ledger.write(
+                &mut metrics,
+                SeriesId(&crate::sources::kinds::LOAD_LATENCY, 0, "l3".into()),
+                cycles,
+            );
+        }
+        let identity =
+            &Identity::new(&NodeIdentity::new("node".into(), true, Vec::new()), &Subject::Node);
+        let report = Report {
+            key: 7,
+            identity,
+            points: &Vec::from_iter(ledger.close_interval(1 << 30)),
+            closing: false,
+        };
+        let mut request =
+            ExportMetricsServiceRequest::decode(Encoder::new().encode(&report)).unwrap();
+        let data =
+            request.resource_metrics.remove(0).scope_metrics.remove(0).metrics.remove(0).data;
+        let Some(Data::Histogram(Histogram { data_points, aggregation_temporality: 2 })) = data
+        else {
+            panic!("{data:?}")
+        };
+        assert_eq!(
+            Vec::from_iter(data_points.iter().map(|it| (it.time_unix_nano, it.count, it.sum))),
+            [(1, 0, Some(0.0)), (1 << 30, 4, Some(9065.0))]
+        );
+        assert_eq!(data_points[1].bucket_counts, [1, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1]);
+        assert_eq!(data_points[1].attributes, key_values([("node", "node"), ("source", "l3")]));
+    }
+
+    #[test]
     fn a_report_decodes_to_its_points_at_any_size() {
         let [clock, cycles, a, b] = ["cpu-clock", "cycles", "x/a/", "x/b/"].map(Metric::for_test);
         let point = |metric, total, previous, coverage| Point {
@@ -211,6 +283,7 @@ mod tests {
             total,
             previous,
             coverage,
+            buckets: &[],
         };
         let points = [
             point(&clock, Some(2_000_000_000), None, None),

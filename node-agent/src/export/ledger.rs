@@ -15,6 +15,10 @@ pub struct Kind {
     pub unit: &'static str,
     pub gauge: bool,
     pub scale: f64,
+    /// The upper ends of a histogram's buckets.
+    pub bounds: &'static [u64],
+    /// Whose coverage it shares.
+    pub group: &'static str,
     /// The attributes that hold the number and the word.
     pub keys: [&'static str; 2],
     pub description: &'static str,
@@ -32,7 +36,9 @@ pub struct Metrics(HashMap<Key, Rc<Metric>>);
 struct Line {
     metric: Rc<Metric>,
     start: u64,
+    /// For a histogram, the sum.
     value: u64,
+    buckets: Box<[u64]>,
     /// The time enabled and running, once it has been written to in this interval.
     written: Option<(u64, u64)>,
     reported: Option<(u64, u64)>,
@@ -58,7 +64,7 @@ impl Ledger {
         self.lines.keys().filter(|(name, _, word)| wanted(name, word)).count()
     }
 
-    /// Adds to a sum, or sets a gauge.
+    /// Adds to a sum or a histogram, or sets a gauge.
     pub fn write(&mut self, metrics: &mut Metrics, id: SeriesId<'_>, value: u64) {
         self.write_timed(metrics, id, value, (0, 0));
     }
@@ -75,18 +81,30 @@ impl Ledger {
             let metric = metrics
                 .0
                 .entry(key.clone())
-                .or_insert_with(|| Rc::new(Metric::of_kind(kind, number, &key.2)));
+                .or_insert_with(|| Rc::new(Metric::of_kind(kind, [&number.to_string(), &key.2])));
             Line {
                 metric: Rc::clone(metric),
                 start: self.read_at,
                 value: 0,
+                buckets: vec![0; kind.bounds.len() + usize::from(!kind.bounds.is_empty())].into(),
                 written: None,
                 reported: None,
             }
         });
         line.value = if kind.gauge { value } else { line.value.saturating_add(value) };
+        line.buckets
+            .get_mut(kind.bounds.partition_point(|&it| it < value))
+            .into_iter()
+            .for_each(|it| *it += 1);
         let (enabled, running) = line.written.unwrap_or_default();
         line.written = Some((enabled + times.0, running + times.1));
+    }
+
+    /// Reports a kind's series again, though nothing was added.
+    pub fn repeat(&mut self, kind: &Kind) {
+        for (_, line) in self.lines.iter_mut().filter(|it| it.0.0 == kind.name) {
+            line.written.get_or_insert_default();
+        }
     }
 
     /// Takes back what was added to a kind of sum since the last report.
@@ -107,7 +125,15 @@ impl Ledger {
             let total = (enabled == 0 || running > 0).then_some(line.value);
             line.reported = total.map(|total| (time, total)).or(previous);
             let coverage = (enabled > 0).then(|| running as f64 / enabled as f64);
-            Some(Point { metric: &line.metric, start: line.start, time, total, previous, coverage })
+            Some(Point {
+                metric: &line.metric,
+                start: line.start,
+                time,
+                total,
+                previous,
+                coverage,
+                buckets: &line.buckets,
+            })
         })
     }
 }

@@ -13,6 +13,8 @@ pub struct Metric {
     pub event: String,
     pub scale: f64,
     pub gauge: bool,
+    /// Empty unless it is a histogram.
+    pub bounds: &'static [u64],
     /// Whose coverage it shares.
     pub group: String,
     /// An encoded `Metric` without data.
@@ -23,36 +25,44 @@ pub struct Metric {
 }
 
 impl Metric {
-    pub fn new(series: &Name, scale: f64) -> Self {
-        let group = series.coverage_group();
+    /// For a container as a whole, or within one of its regions.
+    pub fn of_event(series: &Name, scale: f64, region: Option<&str>) -> Self {
         let event = series.event.as_str();
         let name = if series.portable {
             event.replace('-', "_").to_ascii_lowercase()
         } else {
             "events".into()
         };
-        let name = format!("podpmu.perf.{name}");
+        let (name, label, group) = match region {
+            None => (format!("podpmu.perf.{name}"), series.label(), series.coverage_group()),
+            Some(region) => (
+                format!("podpmu.region.{name}"),
+                format!("{}[{region}]", series.label()),
+                format!("region {region}"),
+            ),
+        };
         let unit = if series.portable && event.ends_with("-clock") { "s" } else { "{event}" };
         let attributes = [
+            region.map(|it| ("region", it)),
             (!series.portable).then_some(("event", event)),
             series.mode.name().map(|it| ("mode", it)),
         ];
         Self {
             header: header(&name, unit),
             name,
-            event: series.label(),
+            event: label,
             scale,
             gauge: false,
+            bounds: &[],
             attributes: encode_attributes(attributes.into_iter().flatten()),
             group_attributes: encode_attributes([("group", group.as_str())]),
             group,
         }
     }
 
-    pub(super) fn of_kind(kind: &Kind, number: u32, word: &str) -> Self {
-        let number = number.to_string();
+    pub fn of_kind(kind: &Kind, values: [&str; 2]) -> Self {
         let attributes =
-            || kind.keys.into_iter().zip([number.as_str(), word]).filter(|it| !it.1.is_empty());
+            || kind.keys.into_iter().zip(values).filter(|it| !it.0.is_empty() && !it.1.is_empty());
         // A table adds a container's cache domains up.
         let shown: Vec<_> =
             attributes().filter(|it| it.0 != "cache_domain").map(|it| it.1).collect();
@@ -62,10 +72,11 @@ impl Metric {
             event: format!("{}{shown}", kind.name.trim_start_matches("podpmu.")),
             scale: kind.scale,
             gauge: kind.gauge,
-            group: "uncore".into(),
+            bounds: kind.bounds,
+            group: kind.group.into(),
             header: header(kind.name, kind.unit),
             attributes: encode_attributes(attributes()),
-            group_attributes: encode_attributes([("group", "uncore")]),
+            group_attributes: encode_attributes([("group", kind.group)]),
         }
     }
 
@@ -74,7 +85,7 @@ impl Metric {
         let name = Name { event: event.into(), portable: !event.contains('/'), ..Name::default() };
         Self {
             group: "all".into(),
-            ..Self::new(&name, if event == "cpu-clock" { 1e-9 } else { 1.0 })
+            ..Self::of_event(&name, if event == "cpu-clock" { 1e-9 } else { 1.0 }, None)
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Where the totals go: OTLP, OTLP/JSON or a table.
+//! What is reported, and where it goes.
 
 mod encode;
 mod health;
@@ -6,20 +6,15 @@ mod identity;
 mod ledger;
 mod metric;
 pub mod otlp;
+mod output;
+pub mod profile;
 mod table;
-
-use std::io::{self, Write};
 
 pub use health::Health;
 pub use identity::{Identity, NodeIdentity, Subject};
 pub use ledger::{Kind, Ledger, Metrics, SeriesId};
 pub use metric::Metric;
-use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
-use podpmu_crds::Gap;
-use prost::Message;
-
-use self::encode::Encoder;
-use self::table::Table;
+pub use output::Output;
 
 pub fn unix_nanos() -> u64 {
     std::time::SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64)
@@ -47,6 +42,8 @@ pub struct Point<'a> {
     pub previous: Option<(u64, u64)>,
     /// Present for an event that can be multiplexed, if the workload ran.
     pub coverage: Option<f64>,
+    /// A histogram's counts, of which the total is the sum.
+    pub buckets: &'a [u64],
 }
 
 impl Point<'_> {
@@ -58,68 +55,5 @@ impl Point<'_> {
     /// Whether the series begins here, and so needs its zero point.
     fn opens(&self) -> bool {
         self.previous.is_none() && self.total.is_some() && !self.metric.gauge
-    }
-}
-
-pub enum Output {
-    Otlp(Encoder, otlp::Queue),
-    Json(Encoder, Vec<u8>),
-    Table(Table),
-}
-
-impl Output {
-    pub fn otlp(queue: otlp::Queue) -> Self {
-        Self::Otlp(Encoder::new(), queue)
-    }
-
-    pub fn json() -> Self {
-        Self::Json(Encoder::new(), Vec::new())
-    }
-
-    pub fn table() -> Self {
-        Self::Table(Table::default())
-    }
-
-    /// Whether a workload that starts or ends is reported without waiting for its interval.
-    /// What is printed comes once an interval.
-    pub fn reports_changes_at_once(&self) -> bool {
-        matches!(self, Self::Otlp(..))
-    }
-
-    pub fn add(&mut self, report: &Report<'_>) {
-        match self {
-            Self::Otlp(encoder, queue) => {
-                // Totals are cumulative, so a later report makes up for any other.
-                let irreplaceable = report.closing || report.points.iter().any(Point::opens);
-                queue.put(report.key, encoder.encode(report).to_vec(), irreplaceable);
-            }
-            Self::Json(encoder, request) => request.extend_from_slice(encoder.encode(report)),
-            Self::Table(table) => table.add(report),
-        }
-    }
-
-    pub fn limit_backlog(&self, live_workloads: usize) {
-        if let Self::Otlp(_, queue) = self {
-            queue.limit(live_workloads);
-        }
-    }
-
-    /// Prints what has been added. At the end of an interval it prints even if that is nothing.
-    pub fn print(&mut self, even_if_empty: bool) -> io::Result<()> {
-        let text = match self {
-            Self::Json(_, request) if even_if_empty || !request.is_empty() => {
-                let request = ExportMetricsServiceRequest::decode(&*std::mem::take(request))?;
-                serde_json::to_string(&request)?
-            }
-            Self::Table(table) if even_if_empty || !table.is_empty() => {
-                std::mem::take(table).render()
-            }
-            _ => return Ok(()),
-        };
-        writeln!(io::stdout(), "{text}")
-    }
-
-    pub fn gap(&self) -> Option<Gap> {
-        if let Self::Otlp(_, queue) = self { queue.gap() } else { None }
     }
 }

@@ -33,6 +33,10 @@ impl Table {
             let (since, before) = point.previous.unwrap_or((point.start, 0));
             let (event, rate) = match metric.gauge {
                 true => (metric.event.clone(), total as f64),
+                // A histogram shows as its mean so far.
+                false if !point.buckets.is_empty() => {
+                    (metric.event.clone(), total as f64 / point.buckets.iter().sum::<u64>() as f64)
+                }
                 false => (
                     format!("{}/s", metric.event),
                     (total - before) as f64 * 1e9 / (point.time - since) as f64,
@@ -125,6 +129,7 @@ mod tests {
                 total,
                 previous,
                 coverage: Some(coverage),
+                buckets: &[],
             };
             table.add(&Report { key: 1, identity: &identity, points: &[point], closing: false });
         }

@@ -8,6 +8,7 @@ mod grouping;
 mod planner;
 mod recipe;
 mod rule;
+pub mod sampling;
 pub mod sets;
 #[cfg(test)]
 mod tests;

@@ -98,6 +98,14 @@ impl Rule {
         left.try_into().ok().filter(|left: &Duration| !left.is_zero())
     }
 
+    pub fn samples(&self) -> bool {
+        !self.spec.sampling.is_empty() || self.spec.load_latency.is_some()
+    }
+
+    pub fn profiles(&self) -> bool {
+        self.samples() || !self.spec.regions.is_empty()
+    }
+
     pub fn interrupts_isolated_cpus(&self) -> bool {
         self.spec.interrupt_isolated_cpus
             && self.spec.policy.namespace.is_none()
@@ -175,11 +183,11 @@ mod tests {
     fn a_newer_operators_fields_are_named_if_they_are_used() {
         let spec = json!({
             "policy": {"name": "p"}, "intervalMillis": 1000, "sets": ["os"],
-            "sampling": [{"event": "cycles"}], "regions": [], "kernelFrames": false,
+            "tracing": [{"event": "cycles"}], "zones": [], "kernelFrames": false,
             "custom": [{"name": "a", "event": "r1", "cpuModels": [], "scale": 2}],
         });
         let rule = Rule::parse("p".into(), 1, &spec).unwrap();
-        assert_eq!(rule.unknown_fields_gap().unwrap().event.unwrap(), "custom.0.scale, sampling");
+        assert_eq!(rule.unknown_fields_gap().unwrap().event.unwrap(), "custom.0.scale, tracing");
         assert_eq!(rule.spec.sets, ["os"]);
     }
 

@@ -13,6 +13,8 @@ pub struct Wants {
     pub numa: bool,
     /// Its part of each socket's memory traffic.
     pub estimate: bool,
+    /// Samples, or regions.
+    pub profiling: bool,
     /// The position of the first rule that wants RDT. RMIDs go to the lowest first.
     pub rank: usize,
     /// If that rule is a tenant's: its namespace's hash, and the most RMIDs for that.
@@ -27,6 +29,7 @@ impl Wants {
             bandwidth: spec.memory_bandwidth,
             numa: spec.sets.iter().any(|it| it == "numa"),
             estimate: spec.uncore_sets.iter().any(|it| it == "memory"),
+            profiling: rule.profiles(),
             rank,
             rmid_ceiling: spec
                 .max_rmids
@@ -42,6 +45,7 @@ impl Wants {
             bandwidth: self.bandwidth || later.bandwidth,
             numa: self.numa || later.numa,
             estimate: self.estimate || later.estimate,
+            profiling: self.profiling || later.profiling,
             ..first
         }
     }
@@ -61,7 +65,7 @@ impl Wants {
     }
 
     pub fn any(self) -> bool {
-        self.rdt() || self.zones()
+        self.rdt() || self.zones() || self.profiling
     }
 }
 

@@ -56,6 +56,20 @@ pub fn ratios(rule: &Rule, catalog: &Catalog) -> Vec<Ratio> {
     ratios
 }
 
+/// The one event that a policy means by this text, which may also be a name of its own or a set's member.
+pub fn one_event(text: &str, rule: &Rule, catalog: &Catalog) -> Result<Recipe, Problem> {
+    let asker = Asker { catalog, is_tenant: rule.spec.policy.namespace.is_some() };
+    let own = Vec::from_iter(rule.spec.custom.iter().filter(|it| it.name == text).cloned());
+    if let Some(wish) = asker.custom(&own).pop().and_then(|mut it| it.wishes.pop()) {
+        return wish.recipe;
+    }
+    let mut open_sets = sets::SETS.iter().filter(|set| !(set.cluster_only && asker.is_tenant));
+    match open_sets.find_map(|set| set.members().find(|it| it.name == text)) {
+        Some(member) => member.recipe(catalog),
+        None => asker.named(asker.single(text)?.1),
+    }
+}
+
 struct Asker<'a> {
     catalog: &'a Catalog,
     is_tenant: bool,
@@ -183,12 +197,17 @@ impl Asker<'_> {
         Problem::new(Reason::UnsupportedCpu, "its cpuModels do not include this CPU", remedy)
     }
 
-    fn define(&self, entry: &CustomEvent) -> Result<Recipe, Problem> {
+    fn single(&self, text: &str) -> Result<(Spec, Event), Problem> {
         let not_one = || {
             Problem::new(Reason::InvalidEvent, "it is not one event", "Give each its own entry.")
         };
-        let [spec] = <[_; 1]>::try_from(parse(&entry.event)?.concat()).map_err(|_| not_one())?;
-        let [mut event] = <[_; 1]>::try_from(self.resolve(&spec)?).map_err(|_| not_one())?;
+        let [spec] = <[_; 1]>::try_from(parse(text)?.concat()).map_err(|_| not_one())?;
+        let [event] = <[_; 1]>::try_from(self.resolve(&spec)?).map_err(|_| not_one())?;
+        Ok((spec, event))
+    }
+
+    fn define(&self, entry: &CustomEvent) -> Result<Recipe, Problem> {
+        let (spec, mut event) = self.single(&entry.event)?;
         event.encodings.retain(|it| entry.cpu_models.iter().any(|model| it.pmu.model.is(model)));
         self.check(&event)?;
         let is_ambiguous = |[a, b]: &[Encoding; 2]| a.needs_counter() && a.pmu.model == b.pmu.model;

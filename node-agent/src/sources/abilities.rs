@@ -1,6 +1,7 @@
 //! What a policy could get on this machine.
 
-use podpmu_crds::{Abilities, AgentConfigSpec};
+use podpmu_crds::{Abilities, AgentConfigSpec, LoadLatency, Marker, Region, Sampling};
+use podpmu_pmu::counters::Backend;
 use podpmu_pmu::events::Catalog;
 use podpmu_pmu::topology::Topology;
 
@@ -9,7 +10,7 @@ use super::counters::try_plan;
 use super::rdt::Rdt;
 use super::uncore::{self, Uncore, probes};
 use crate::plan::sets::SETS;
-use crate::plan::{Rule, Wants};
+use crate::plan::{Rule, Wants, sampling};
 
 /// Opens an uncore set by itself, until the result is dropped.
 pub fn try_uncore(set: &str, settings: &Settings, topology: &Topology) -> Uncore {
@@ -20,7 +21,36 @@ pub fn try_uncore(set: &str, settings: &Settings, topology: &Topology) -> Uncore
     uncore
 }
 
-pub fn find(settings: &Settings) -> Abilities {
+/// Each field of a policy that profiles, with a rule that has only that.
+pub fn profiling_rules() -> [(&'static str, Rule); 3] {
+    let (spec, marker) =
+        (AgentConfigSpec::default, |symbol: &str| Marker { symbol: symbol.into(), binary: None });
+    let region = Region {
+        name: "any".into(),
+        start: marker("start"),
+        end: marker("end"),
+        ..Region::default()
+    };
+    [
+        ("sampling", AgentConfigSpec { sampling: vec![Sampling::default()], ..spec() }),
+        ("loadLatency", AgentConfigSpec { load_latency: Some(LoadLatency::default()), ..spec() }),
+        ("regions", AgentConfigSpec { regions: vec![region], ..spec() }),
+    ]
+    .map(|(field, spec)| (field, Rule::everywhere(spec)))
+}
+
+/// By what the kernel lists: to try each would cost every agent's start more than all the rest.
+fn profiling(catalog: &Catalog, settings: &Settings) -> Vec<String> {
+    let has_markers =
+        settings.backend != Some(Backend::Cgroup) && catalog.instances("uprobe").next().is_some();
+    let is_served = |(_, rule): &(&str, Rule)| {
+        let grants = sampling::plan(std::slice::from_ref(rule), catalog, |it| Ok(it.into()));
+        if rule.samples() { !grants[0].views.is_empty() } else { has_markers }
+    };
+    profiling_rules().into_iter().filter(is_served).map(|it| it.0.into()).collect()
+}
+
+pub fn find(settings: &Settings, may_profile: bool) -> Abilities {
     let (catalog, mut abilities) = (Catalog::read(&settings.roots), Abilities::default());
     for set in SETS {
         let plan = try_plan(Rule::of_set(set.name), &catalog, settings);
@@ -37,6 +67,9 @@ pub fn find(settings: &Settings) -> Abilities {
         ("memoryBandwidth", Wants { bandwidth: true, ..Wants::default() }),
     ] {
         abilities.rdt.extend(rdt.gaps(wants).is_empty().then(|| field.into()));
+    }
+    if may_profile {
+        abilities.profiling = profiling(&catalog, settings);
     }
     let topology = Topology::read(&settings.roots.sys);
     let opened =

@@ -3,7 +3,25 @@
 use crate::export::Kind;
 
 const fn bytes(name: &'static str, keys: [&'static str; 2], description: &'static str) -> Kind {
-    Kind { name, unit: "By", gauge: false, scale: 1.0, keys, description }
+    Kind {
+        name,
+        unit: "By",
+        gauge: false,
+        scale: 1.0,
+        bounds: &[],
+        group: "uncore",
+        keys,
+        description,
+    }
+}
+
+const fn count(
+    name: &'static str,
+    unit: &'static str,
+    keys: [&'static str; 2],
+    description: &'static str,
+) -> Kind {
+    Kind { unit, group: "sampling", ..bytes(name, keys, description) }
 }
 
 pub const OCCUPANCY: Kind = Kind {
@@ -67,7 +85,62 @@ pub const SOCKET_EVENTS: Kind = Kind {
     )
 };
 
-pub const ALL: [Kind; 10] = [
+pub const SAMPLES: Kind = count(
+    "podpmu.sampling.samples",
+    "{sample}",
+    ["", "event"],
+    "the samples in a container's profiles",
+);
+pub const SAMPLES_LOST: Kind = count(
+    "podpmu.sampling.lost",
+    "{sample}",
+    ["", "event"],
+    "the node's samples that found no room",
+);
+pub const THROTTLES: Kind = count(
+    "podpmu.sampling.throttles",
+    "{throttle}",
+    ["", "event"],
+    "times that the kernel held a sampler of the node back until its next tick",
+);
+pub const LOAD_LATENCY: Kind = Kind {
+    bounds: &[16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096],
+    ..count(
+        "podpmu.memory.load_latency",
+        "{cycle}",
+        ["", "source"],
+        "a container's sampled loads, by where the data came from",
+    )
+};
+pub const REGION_CALLS: Kind = count(
+    "podpmu.region.calls",
+    "{call}",
+    ["region", ""],
+    "times that a thread went from the start to the end",
+);
+pub const REGION_UNMATCHED: Kind = count(
+    "podpmu.region.unmatched",
+    "{hit}",
+    ["region", "marker"],
+    "hits of the `start` or the `end` without the other",
+);
+pub const REGION_SKIPPED: Kind = count(
+    "podpmu.region.skipped",
+    "{call}",
+    ["region", ""],
+    "calls that are left out, since their thread could not be followed",
+);
+
+pub const PROFILING: [Kind; 7] = [
+    SAMPLES,
+    SAMPLES_LOST,
+    THROTTLES,
+    LOAD_LATENCY,
+    REGION_CALLS,
+    REGION_UNMATCHED,
+    REGION_SKIPPED,
+];
+pub const MEMORY: [Kind; 10] = [
     OCCUPANCY,
     TRAFFIC,
     ESTIMATED_TRAFFIC,

@@ -1,6 +1,6 @@
 //! Where the numbers come from. Each source has a folder, and one's failure never stops another.
 //!
-//! The counters keep each workload's account. The others write to [`Books`]: they take the rules,
+//! The counters and the profiler keep their own accounts. The others write to [`Books`]: they take the rules,
 //! are read with the counters, and say what they could not do.
 
 pub mod abilities;
@@ -8,6 +8,7 @@ mod books;
 pub mod counters;
 pub mod kinds;
 mod numa;
+pub mod profiling;
 mod rdt;
 pub mod uncore;
 

@@ -9,7 +9,7 @@ use http::{Request, Response};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
-pub use settings::Settings;
+pub use settings::{Settings, Signal};
 use tonic::transport::{Channel, Endpoint};
 use tower::BoxError;
 
@@ -44,8 +44,8 @@ impl HttpClient {
 
 impl Collector {
     /// Checks the settings. It connects only when something is first sent.
-    pub fn from_environment() -> anyhow::Result<Self> {
-        let settings = Settings::from_environment()?;
+    pub fn from_environment(signal: Signal) -> anyhow::Result<Self> {
+        let settings = Settings::from_environment(signal)?;
         let connector = Connector::new(&settings)?;
         let connection = match settings.protocol {
             Protocol::Grpc => Connection::Grpc(

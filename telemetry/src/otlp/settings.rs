@@ -21,6 +21,31 @@ impl fmt::Display for Protocol {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Signal {
+    Metrics,
+    Profiles,
+}
+
+impl Signal {
+    pub fn grpc_method(self) -> &'static str {
+        match self {
+            Self::Metrics => "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
+            Self::Profiles => {
+                "/opentelemetry.proto.collector.profiles.v1development.ProfilesService/Export"
+            }
+        }
+    }
+
+    /// Its word in the variables, and its path.
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Metrics => ("METRICS", "/v1/metrics"),
+            Self::Profiles => ("PROFILES", "/v1development/profiles"),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct TlsFiles {
     pub authority: Option<PathBuf>,
@@ -30,6 +55,7 @@ pub struct TlsFiles {
 
 #[derive(Debug)]
 pub struct Settings {
+    pub signal: Signal,
     pub protocol: Protocol,
     /// For HTTP, with the path to post to.
     pub url: Uri,
@@ -45,18 +71,18 @@ struct Variable {
 }
 
 impl Settings {
-    pub(super) fn from_environment() -> Result<Self> {
-        Self::parse(|name| std::env::var(name).ok())
+    pub(super) fn from_environment(signal: Signal) -> Result<Self> {
+        Self::parse(signal, |name| std::env::var(name).ok())
     }
 
-    fn parse(environment: impl Fn(&str) -> Option<String>) -> Result<Self> {
+    fn parse(signal: Signal, environment: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let (word, signals_path) = signal.names();
         let exactly = |name: String| {
             let value = environment(&name)?.trim().to_owned();
             (!value.is_empty()).then_some(Variable { name, value })
         };
         let get = |name: &str| {
-            exactly(format!("{PREFIX}METRICS_{name}"))
-                .or_else(|| exactly(format!("{PREFIX}{name}")))
+            exactly(format!("{PREFIX}{word}_{name}")).or_else(|| exactly(format!("{PREFIX}{name}")))
         };
         let path = |name| get(name).map(|it| PathBuf::from(it.value));
 
@@ -79,8 +105,8 @@ impl Settings {
         } else {
             Protocol::Http
         });
-        if protocol == Protocol::Http && !endpoint.name.contains("METRICS") {
-            url = with_metrics_path(url)?;
+        if protocol == Protocol::Http && !endpoint.name.contains(word) {
+            url = with_path(url, signals_path)?;
         }
         let timeout = get("TIMEOUT").map(|it| match it.value.parse::<u32>() {
             // Zero means no limit, but a request that hangs for good would end the export.
@@ -99,6 +125,7 @@ impl Settings {
         );
         let tls = TlsFiles { authority: path("CERTIFICATE"), client: certificate.zip(key) };
         Ok(Self {
+            signal,
             protocol,
             url,
             headers: get("HEADERS").map(|it| parse_headers(&it)).transpose()?.unwrap_or_default(),
@@ -152,13 +179,11 @@ fn parse_url(text: &str, insecure: Option<bool>) -> Result<Uri> {
         .ok_or_else(|| anyhow!("{text:?} is not an HTTP URL. {EXAMPLE}"))
 }
 
-fn with_metrics_path(url: Uri) -> Result<Uri> {
+fn with_path(url: Uri, path: &str) -> Result<Uri> {
     // People often give the whole path here, and no Collector serves it twice over.
     let base = url.path().trim_end_matches('/').trim_end_matches("/v1/metrics");
-    let path = format!(
-        "{base}/v1/metrics{}",
-        url.query().map_or(String::new(), |query| format!("?{query}"))
-    );
+    let path =
+        format!("{base}{path}{}", url.query().map_or(String::new(), |query| format!("?{query}")));
     let mut parts = url.into_parts();
     parts.path_and_query = Some(path.parse()?);
     Ok(Uri::from_parts(parts)?)
@@ -190,7 +215,7 @@ mod tests {
     use super::*;
 
     fn parse(variables: &[(&str, &str)]) -> Result<Settings> {
-        Settings::parse(|name| {
+        Settings::parse(Signal::Metrics, |name| {
             variables.iter().find(|it| name == format!("{PREFIX}{}", it.0)).map(|it| it.1.into())
         })
     }
@@ -218,6 +243,24 @@ mod tests {
             let Settings { url, protocol, .. } = parse(variables).unwrap();
             assert_eq!(format!("{url} ({protocol})"), expected);
         }
+    }
+
+    #[test]
+    fn profiles_have_their_own_path_and_variables() {
+        let url = |own: &str| {
+            let variables = [("ENDPOINT", "http://a/v1/metrics"), (own, "http://b/own")];
+            let get = |name: &str| {
+                variables
+                    .iter()
+                    .find(|it| name == format!("{PREFIX}{}", it.0))
+                    .map(|it| it.1.into())
+            };
+            Settings::parse(Signal::Profiles, get).unwrap().url.to_string()
+        };
+        assert_eq!(
+            [url("METRICS_ENDPOINT"), url("PROFILES_ENDPOINT")],
+            ["http://a/v1development/profiles", "http://b/own"]
+        );
     }
 
     #[test]

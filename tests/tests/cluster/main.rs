@@ -7,6 +7,7 @@ mod lab;
 mod naming;
 mod pausing;
 mod policies;
+mod profiling;
 mod rdt;
 mod resilience;
 mod tenants;

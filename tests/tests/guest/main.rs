@@ -6,6 +6,7 @@ mod cpus;
 mod kernels;
 mod numa;
 mod pmu;
+mod profiling;
 
 use podpmu_tests::Cgroups;
 

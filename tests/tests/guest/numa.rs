@@ -39,3 +39,28 @@ fn memory_and_cpu_time_are_on_the_nodes_where_they_were_put() {
         assert_close("node 1", time.with("numa_node", "1").total(), on_1, 5.0);
     }
 }
+
+#[test]
+#[ignore = "needs a guest with two nodes"]
+fn a_sampled_page_is_on_its_own_node_and_not_on_the_cpus() {
+    let cgroups = cgroups_in_a_guest();
+    std::fs::write(cgroups.root.join("cgroup.subtree_control"), "+memory +cpuset").unwrap();
+    let spec =
+        "{interval: 1s, counters: {sets: []}, sampling: [{event: minor-faults, period: 20}]}";
+    let mut agent = Agent::counting(&cgroups, spec, "auto");
+    let places = [("0", "1"), ("1", "0"), ("1", "1")];
+    for (cpu, node) in places {
+        let name = format!("on{cpu}in{node}");
+        std::fs::write(cgroups.make(&name).join("cpuset.mems"), node).unwrap();
+        cgroups.run(&name, &["--cpu", cpu, "fault", "4000"]);
+    }
+    agent.finish();
+    for (cpu, node) in places {
+        let own = agent
+            .profiles()
+            .filter(|it| it.get("podpmu.cgroup.path").ends_with(&format!("on{cpu}in{node}")));
+        let pages = own.with("podpmu.memory.area", "[anonymous]").with("cpu.logical_number", cpu);
+        assert_close("pages", pages.total(), 4000.0, 2.0);
+        assert_eq!(pages.with("podpmu.memory.numa_node", node).total(), pages.total());
+    }
+}

@@ -4,9 +4,12 @@
 mod accuracy;
 mod export;
 mod lifetimes;
+mod profiles;
 mod rdt;
 mod refusals;
+mod regions;
 mod replanning;
+mod sampling;
 mod sharing;
 mod uncore;
 

@@ -88,7 +88,8 @@ fn the_agent_cannot_write_to_a_cgroup_that_is_mounted_writable() {
     // The limits belong to a thread.
     let confined = std::thread::scope(|scope| {
         let thread = scope.spawn(|| {
-            keep_only(&Needs { bpf: true, resctrl: Some(resctrl.path()) }).unwrap();
+            keep_only(&Needs { bpf: true, profiling: false, resctrl: Some(resctrl.path()) })
+                .unwrap();
             write()
         });
         thread.join().unwrap()

@@ -1,6 +1,7 @@
 //! What a cgroup's own files say.
 
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use super::{CgroupId, Tree};
 use crate::{read_ids, read_trimmed};
@@ -38,17 +39,34 @@ impl Tree {
 
     /// The threads in it and below it, as far as this PID namespace sees them.
     pub fn threads(&self, id: CgroupId) -> Vec<u32> {
-        let (mut folders, mut threads) = (Vec::from_iter(self.folder(id)), Vec::new());
-        while let Some(folder) = folders.pop() {
-            let own =
-                ["cgroup.threads", "tasks"].into_iter().find_map(|it| read_ids(folder.join(it)));
-            threads.extend(own.into_iter().flatten().filter(|&it| it != 0));
+        let own = |folder: PathBuf| {
+            ["cgroup.threads", "tasks"].into_iter().find_map(|it| read_ids(folder.join(it)))
+        };
+        self.folders(id, true).filter_map(own).flatten().filter(|&it| it != 0).collect()
+    }
+
+    /// The processes in it, and in the cgroups that are simply a part of it.
+    pub fn processes(&self, id: CgroupId) -> Vec<u32> {
+        let own = |folder: PathBuf| read_ids(folder.join("cgroup.procs"));
+        self.folders(id, self.is_leaf(id)).filter_map(own).flatten().filter(|&it| it != 0).collect()
+    }
+
+    /// The cgroups that are simply a part of it.
+    pub fn parts(&self, id: CgroupId) -> impl Iterator<Item = CgroupId> {
+        self.folders(id, self.is_leaf(id)).skip(1).filter_map(|it| Some(it.metadata().ok()?.ino()))
+    }
+
+    /// Its own folder first.
+    fn folders(&self, id: CgroupId, deep: bool) -> impl Iterator<Item = PathBuf> + use<> {
+        let mut folders = Vec::from_iter(self.folder(id));
+        std::iter::from_fn(move || {
+            let folder = folders.pop()?;
             // A folder has two links, and one more for each folder in it.
-            if folder.metadata().is_ok_and(|it| it.nlink() > 2) {
+            if deep && folder.metadata().is_ok_and(|it| it.nlink() > 2) {
                 folders.extend(crate::subfolders(folder.read_dir()).map(|it| it.path()));
             }
-        }
-        threads
+            Some(folder)
+        })
     }
 }
 

@@ -72,6 +72,10 @@ impl Tree {
         self.nodes.get(&id).is_some_and(|node| !node.children.is_empty())
     }
 
+    pub(crate) fn is_leaf(&self, id: CgroupId) -> bool {
+        self.nodes.get(&id).is_some_and(|node| node.leaf)
+    }
+
     /// Every cgroup, and whether it is a leaf.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (CgroupId, bool)> {
         self.nodes.iter().map(|(&id, node)| (id, node.leaf))

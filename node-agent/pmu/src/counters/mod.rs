@@ -6,7 +6,7 @@
 
 mod bpf;
 mod per_cgroup;
-mod perf;
+pub(crate) mod perf;
 mod scale;
 mod socket_wide;
 mod spacer;
@@ -16,6 +16,7 @@ use std::fmt;
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 
+pub use bpf::{Calls, MAX_REGIONS, Marker, Probe, RegionMeter};
 use foldhash::HashMap;
 pub use scale::Delta;
 pub use socket_wide::SocketCounter;
@@ -217,6 +218,20 @@ impl Counters {
         match &self.watch {
             Watch::Bpf(_) => None,
             Watch::Inotify { watch, .. } => watch.problem.as_ref(),
+        }
+    }
+
+    /// A meter for so many regions, on the groups that have a `wanted` event and are counted by
+    /// BPF. It takes no counter of its own. One that is `running` is kept if it still fits.
+    pub fn region_meter(
+        &self,
+        regions: usize,
+        wanted: &[EventId],
+        running: Option<RegionMeter>,
+    ) -> Result<RegionMeter, Problem> {
+        match &self.watch {
+            Watch::Bpf(bpf) => bpf.region_meter(regions, wanted, running),
+            Watch::Inotify { why, .. } => Err(why.clone()),
         }
     }
 

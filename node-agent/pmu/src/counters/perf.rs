@@ -17,6 +17,7 @@ use crate::{Problem, Reason};
 pub(crate) enum Target<'a> {
     Cpu(u32),
     Cgroup(BorrowedFd<'a>, u32),
+    Thread(u32),
     ThisThread,
 }
 
@@ -40,13 +41,9 @@ impl OpenGroup {
     ) -> io::Result<Self> {
         let mut group: Vec<OwnedFd> = Vec::new();
         for encoding in encodings {
-            group.push(open(encoding, target, role, group.first())?);
+            group.push(open_member(encoding, target, role, group.first())?);
         }
-        // SAFETY: the descriptor is an open perf event, and this request takes no pointer.
-        if group.first().is_some_and(|leader| unsafe { ioctls::ENABLE(leader.as_raw_fd(), 0) } < 0)
-        {
-            return Err(io::Error::last_os_error());
-        }
+        group.first().map(enable).transpose()?;
         Ok(Self(group))
     }
 
@@ -74,25 +71,31 @@ impl OpenGroup {
     }
 }
 
-fn open(
+/// The settings that an event has whether it counts or samples.
+pub(crate) fn attributes(attr_type: u32, config: [u64; 3], mode: Mode) -> sys::perf_event_attr {
+    let mut attr = sys::perf_event_attr {
+        size: size_of::<sys::perf_event_attr>() as u32,
+        type_: attr_type,
+        config: config[0],
+        ..Default::default()
+    };
+    attr.__bindgen_anon_3.config1 = config[1];
+    attr.__bindgen_anon_4.config2 = config[2];
+    attr.read_format =
+        u64::from(sys::PERF_FORMAT_TOTAL_TIME_ENABLED | sys::PERF_FORMAT_TOTAL_TIME_RUNNING);
+    attr.set_exclude_user((mode == Mode::Kernel).into());
+    attr.set_exclude_kernel((mode == Mode::User).into());
+    attr.set_exclude_hv((mode != Mode::All).into());
+    attr
+}
+
+fn open_member(
     encoding: &Encoding,
     target: Target<'_>,
     role: Role,
     leader: Option<&OwnedFd>,
 ) -> io::Result<OwnedFd> {
-    let mut attr = sys::perf_event_attr {
-        size: size_of::<sys::perf_event_attr>() as u32,
-        type_: encoding.attr_type,
-        config: encoding.config[0],
-        ..Default::default()
-    };
-    attr.__bindgen_anon_3.config1 = encoding.config[1];
-    attr.__bindgen_anon_4.config2 = encoding.config[2];
-    attr.read_format =
-        u64::from(sys::PERF_FORMAT_TOTAL_TIME_ENABLED | sys::PERF_FORMAT_TOTAL_TIME_RUNNING);
-    attr.set_exclude_user((encoding.mode == Mode::Kernel).into());
-    attr.set_exclude_kernel((encoding.mode == Mode::User).into());
-    attr.set_exclude_hv((encoding.mode != Mode::All).into());
+    let mut attr = attributes(encoding.attr_type, encoding.config, encoding.mode);
     if leader.is_none() {
         // Not for members: cut off from their group, they would answer with the leader's count.
         attr.read_format |= u64::from(sys::PERF_FORMAT_GROUP);
@@ -100,20 +103,37 @@ fn open(
         attr.set_disabled(1);
         attr.set_pinned((role == Role::Pinned).into());
     }
+    open(attr, target, leader)
+}
+
+pub(crate) fn open(
+    mut attr: sys::perf_event_attr,
+    target: Target<'_>,
+    leader: Option<&OwnedFd>,
+) -> io::Result<OwnedFd> {
     let (pid, cpu, flags) = match target {
         Target::Cpu(cpu) => (-1, cpu as i32, 0),
         Target::Cgroup(folder, cpu) => (folder.as_raw_fd(), cpu as i32, sys::PERF_FLAG_PID_CGROUP),
+        Target::Thread(id) => (id as i32, -1, 0),
         Target::ThisThread => (0, -1, 0),
     };
     let (leader, flags) =
         (leader.map_or(-1, AsRawFd::as_raw_fd), flags | sys::PERF_FLAG_FD_CLOEXEC);
-    // SAFETY: attr is initialised, outlives the call, and states its own size.
+    // SAFETY: attr is initialised, outlives the call, and states its own size. The kernel checks
+    // any pointer in it, and only reads from there.
     let fd = unsafe { perf_event_open(&mut attr, pid, cpu, leader, flags.into()) };
     if fd < 0 {
         return Err(io::Error::last_os_error());
     }
     // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Starts an event that was opened disabled, and its group.
+pub(crate) fn enable(event: &OwnedFd) -> io::Result<()> {
+    // SAFETY: the descriptor is an open perf event, and this request takes no pointer.
+    let result = unsafe { ioctls::ENABLE(event.as_raw_fd(), 0) };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// The CPU has gone since it was listed, and a new plan is on its way.

@@ -109,11 +109,21 @@ impl Encoding {
         self.config[0].try_into().ok().filter(|_| self.pmu.class == Class::Software)
     }
 
+    pub fn is_timer(&self) -> bool {
+        matches!(
+            self.software_id(),
+            Some(sys::PERF_COUNT_SW_CPU_CLOCK | sys::PERF_COUNT_SW_TASK_CLOCK)
+        )
+    }
+
+    pub fn is_page_fault(&self) -> bool {
+        use sys::{PERF_COUNT_SW_PAGE_FAULTS_MAJ as MAJOR, PERF_COUNT_SW_PAGE_FAULTS_MIN as MINOR};
+        matches!(self.software_id(), Some(sys::PERF_COUNT_SW_PAGE_FAULTS | MINOR | MAJOR))
+    }
+
     /// The kernel takes `:u` and `:k` for the others too, and then counts all or nothing.
     fn tells_modes_apart(&self) -> bool {
-        use sys::{PERF_COUNT_SW_PAGE_FAULTS_MAJ as MAJOR, PERF_COUNT_SW_PAGE_FAULTS_MIN as MINOR};
-        self.needs_counter()
-            || matches!(self.software_id(), Some(sys::PERF_COUNT_SW_PAGE_FAULTS | MINOR | MAJOR))
+        self.needs_counter() || self.is_page_fault()
     }
 
     fn code_beside_slots(&self) -> Option<u64> {

@@ -65,6 +65,15 @@ impl Outbox {
         }
     }
 
+    /// How many of the newest reports fit in `bytes`.
+    pub fn newest_within(&self, bytes: usize) -> usize {
+        let sums = self.waiting.values().rev().scan(0, |sum, it| {
+            *sum += it.bytes.len();
+            Some(*sum)
+        });
+        sums.take_while(|&sum| sum <= bytes).count()
+    }
+
     /// Drops the oldest reports beyond `limit`, and says how many.
     pub fn truncate(&mut self, limit: usize) -> usize {
         let excess = self.waiting.len().saturating_sub(limit);
@@ -115,7 +124,7 @@ mod tests {
     fn batches_and_the_backlog_keep_to_their_limits() {
         let mut outbox = Outbox::default();
         (0..6).for_each(|workload| outbox.put(workload, format!("w{workload}").into(), false));
-        assert_eq!(outbox.truncate(4), 2);
+        assert_eq!(outbox.truncate(outbox.newest_within(9)), 2);
         assert_eq!((text(&outbox.take(5)), text(&outbox.take(1))), ("w2 w3".into(), "w4".into()));
     }
 }

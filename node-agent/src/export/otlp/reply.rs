@@ -39,6 +39,11 @@ impl Failure {
         Self { next, cause: printable(cause.trim_end_matches(['.', ':', ' ', '\n']), 300), remedy }
     }
 
+    /// Whether a server answered, and has no such service or path.
+    pub fn is_unknown_service(&self) -> bool {
+        self.next == Next::Drop && self.remedy == CHECK_ADDRESS
+    }
+
     /// No answer came.
     pub fn unreachable(error: &(dyn std::error::Error + 'static)) -> Self {
         let cause = std::iter::successors(Some(error), |it| it.source())

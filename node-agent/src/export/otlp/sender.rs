@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use podpmu_crds::Gap;
+use podpmu_telemetry::otlp::Signal;
 use tokio::sync::Notify;
 
 use super::outbox::Outbox;
 use super::reply::{CHECK_COLLECTOR, Next};
 use super::transport::Transport;
+use super::{EXPORT_FAILING, PROFILES_REFUSED};
 use crate::export::Health;
 use crate::text::printable;
 
@@ -18,6 +20,9 @@ use crate::text::printable;
 const MAX_REQUEST_BYTES: usize = 256 << 10;
 /// Reports that may wait besides two for each live workload: those of containers that have ended.
 const BACKLOG: usize = 2048;
+const PROFILES_BACKLOG_BYTES: usize = 8 << 20;
+const ENABLE_PROFILES: &str = "Give the Collector a pipeline for profiles, and the feature gate \
+    service.profilesSupport, or point OTEL_EXPORTER_OTLP_PROFILES_ENDPOINT elsewhere. Metrics go on.";
 /// A Collector cannot ask for a longer pause than this.
 const MAX_PAUSE: Duration = Duration::from_secs(300);
 
@@ -49,7 +54,10 @@ pub fn pair(transport: Transport) -> (Queue, Sender) {
         closing: Cell::new(false),
         health: Health::new(),
     });
-    (Queue(Rc::clone(&shared)), Sender { shared, transport, request_limit: MAX_REQUEST_BYTES })
+    // Requests of profiles cannot be joined, since each has its own dictionary.
+    let request_limit =
+        if transport.0.settings.signal == Signal::Metrics { MAX_REQUEST_BYTES } else { 0 };
+    (Queue(Rc::clone(&shared)), Sender { shared, transport, request_limit })
 }
 
 impl Queue {
@@ -58,8 +66,19 @@ impl Queue {
         self.0.wake.notify_one();
     }
 
+    /// For a request that no later one makes up for.
+    pub fn put_whole(&self, request: Vec<u8>) {
+        self.put(0, request, true);
+        let room = self.0.outbox.borrow().newest_within(PROFILES_BACKLOG_BYTES);
+        self.truncate(room);
+    }
+
     pub fn limit(&self, live_workloads: usize) {
-        let dropped = self.0.outbox.borrow_mut().truncate(2 * live_workloads + BACKLOG);
+        self.truncate(2 * live_workloads + BACKLOG);
+    }
+
+    fn truncate(&self, limit: usize) {
+        let dropped = self.0.outbox.borrow_mut().truncate(limit);
         if dropped > 0 {
             self.0.health.dropped("backlog", dropped);
         }
@@ -133,10 +152,7 @@ impl Sender {
                     outbox.finish(&batch);
                     let rejection = answer.partial_success.filter(|it| it.rejected_data_points > 0);
                     let cause = rejection.map(|it| {
-                        format!(
-                            "it rejected some data points: {}",
-                            printable(&it.error_message, 300)
-                        )
+                        format!("it rejected some data: {}", printable(&it.error_message, 300))
                     });
                     self.set_gap(cause.map(|cause| (cause, CHECK_COLLECTOR)));
                     continue;
@@ -149,7 +165,12 @@ impl Sender {
                 outbox.put_back(batch);
                 continue;
             }
-            self.set_gap(Some((failure.cause, failure.remedy)));
+            let lacks_profiles = self.transport.0.settings.signal == Signal::Profiles
+                && failure.is_unknown_service();
+            self.set_gap(Some((
+                failure.cause,
+                if lacks_profiles { ENABLE_PROFILES } else { failure.remedy },
+            )));
             if let Next::Retry(pause) = failure.next {
                 outbox.put_back(batch);
                 return Some(pause);
@@ -167,12 +188,15 @@ impl Sender {
             return;
         }
         let destination = self.transport.0.settings.destination();
+        let what =
+            if self.transport.0.settings.signal == Signal::Profiles { "profiles " } else { "" };
         *gap = trouble.map(|(cause, remedy)| {
-            Gap::new("ExportFailing", format!("cannot export to {destination}: {cause}"), remedy)
+            let reason = if remedy == ENABLE_PROFILES { PROFILES_REFUSED } else { EXPORT_FAILING };
+            Gap::new(reason, format!("cannot export {what}to {destination}: {cause}"), remedy)
         });
         match &*gap {
             Some(gap) => tracing::warn!("{gap}"),
-            None => tracing::info!("exporting to {destination} again"),
+            None => tracing::info!("exporting {what}to {destination} again"),
         }
         self.shared.gap_changed.notify_one();
     }

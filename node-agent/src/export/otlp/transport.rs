@@ -18,8 +18,7 @@ use tonic::transport::Channel;
 
 use super::reply::Failure;
 
-const GRPC_METHOD: &str = "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export";
-
+/// The answer to profiles has the same fields as that to metrics.
 pub struct Transport(pub Collector);
 
 impl Transport {
@@ -45,8 +44,13 @@ impl Transport {
         client.ready().await.map_err(|error| Failure::unreachable(&error))?;
         let mut request = tonic::Request::new(body);
         *request.metadata_mut() = MetadataMap::from_headers(self.0.settings.headers.clone());
-        let answer =
-            client.unary(request, PathAndQuery::from_static(GRPC_METHOD), Preencoded).await;
+        let answer = client
+            .unary(
+                request,
+                PathAndQuery::from_static(self.0.settings.signal.grpc_method()),
+                Preencoded,
+            )
+            .await;
         answer.map(tonic::Response::into_inner).map_err(|status| Failure::of_grpc(&status))
     }
 
@@ -72,7 +76,7 @@ impl Transport {
     }
 }
 
-fn gzip(bytes: &[u8]) -> std::io::Result<Bytes> {
+pub fn gzip(bytes: &[u8]) -> std::io::Result<Bytes> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(bytes)?;
     Ok(encoder.finish()?.into())

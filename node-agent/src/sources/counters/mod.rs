@@ -1,5 +1,6 @@
 //! The counters, kept in step with the policies, the CPUs and the other users of the PMU.
 
+mod account;
 mod counted;
 pub mod isolation;
 mod vitals;
@@ -16,6 +17,7 @@ use podpmu_pmu::events::{Catalog, Encoding, Pmu, parse};
 use podpmu_pmu::topology::Topology;
 use podpmu_pmu::{Problem, monotonic_nanos};
 
+pub use self::account::Account;
 pub use self::counted::Counted;
 pub use self::vitals::Trouble;
 use self::vitals::Vitals;
@@ -33,6 +35,8 @@ pub struct CounterSource {
     pub counters: Counters,
     pub settings: Settings,
     pub plan: Plan,
+    /// Those that are counted on.
+    pub cpus: Vec<Cpu>,
     /// Empty unless a rule needs it.
     pub topology: Topology,
     /// By position in the plan's series.
@@ -85,6 +89,7 @@ impl CounterSource {
             counters: Counters::start(&settings.hierarchy, settings.backend, is_container)?,
             settings,
             plan: Plan::default(),
+            cpus: Vec::new(),
             topology: Topology::default(),
             counted: BTreeMap::new(),
             isolation: None,
@@ -128,7 +133,8 @@ impl CounterSource {
                     format!("nothing is counted on the isolated CPUs {}", spared.join(","));
                 (plan.add_unreported(clock, &self.plan), gap(&isolation::left_out(message), None))
             });
-        let placements = self.counters.set_plan(&plan.groups, &cpus.unwrap_or_default());
+        self.cpus = cpus.unwrap_or_default();
+        let placements = self.counters.set_plan(&plan.groups, &self.cpus);
         self.plan = plan;
         self.vitals
             .watch(self.plan.counters().filter(|it| it.encoding.needs_counter()).map(|it| it.id));
@@ -175,7 +181,7 @@ impl CounterSource {
             let since = series.recipe.inputs().map(|id| self.in_bpf_since.get(id).copied());
             let counted = Counted {
                 recipe: series.recipe.clone(),
-                metric: Metric::new(&series.recipe.name, series.recipe.scale),
+                metric: Metric::of_event(&series.recipe.name, series.recipe.scale, None),
                 hardware,
                 proven: false.into(),
                 from_birth_since: since

@@ -3,6 +3,7 @@
 
 mod contender;
 mod rdt;
+mod sampling;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -27,7 +28,7 @@ struct Options {
     #[arg(long, default_value = "5")]
     intervals: u32,
     /// Run only this part
-    #[arg(long, value_parser = ["counters", "rdt"])]
+    #[arg(long, value_parser = ["counters", "rdt", "sampling"])]
     only: Option<String>,
 }
 
@@ -46,6 +47,9 @@ fn main() {
     options.containers.iter().filter(|_| runs("counters")).for_each(|&it| run(&options, it));
     if runs("rdt") {
         rdt::run(options.intervals);
+    }
+    if runs("sampling") {
+        sampling::run(&options.perf, options.rounds.div_ceil(2));
     }
 }
 

@@ -90,7 +90,7 @@ async fn main() {
         (operator.cpu_seconds() - cpu) * 100.0 / REST.as_secs_f64(),
         cluster.writes().await.since(&before),
     );
-    let peak = operator.peak_resident_bytes();
+    let peak = operator.peak_resident_bytes().unwrap();
 
     // A new process lists everything, as one does after the API server has been away.
     operator.signal(rustix::process::Signal::TERM);
@@ -105,7 +105,7 @@ async fn main() {
         "- Restarting with an edit waiting: its config after {restart:.1?}. Writes: {}.",
         cluster.writes().await.since(&before)
     );
-    let peak = peak.max(operator.peak_resident_bytes());
+    let peak = peak.max(operator.peak_resident_bytes().unwrap());
     println!("- The operator's peak memory: {:.1} MiB.", peak as f64 / f64::from(1 << 20));
 }
 

@@ -2,7 +2,9 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
+use std::rc::Rc;
 
+use libbpf_rs::{Map, MapCore, MapFlags, MapHandle};
 use perf_event_open_sys::bindings as sys;
 
 use crate::counters::perf::{OpenGroup, Role, Target, is_offline};
@@ -18,7 +20,7 @@ const FIRST_COUNTER: usize = 2;
 /// The column of an event that the meter works out by itself, which is cheaper than a counter.
 fn own_column(event: &Encoding) -> Option<usize> {
     match event.software_id()? {
-        sys::PERF_COUNT_SW_CPU_CLOCK | sys::PERF_COUNT_SW_TASK_CLOCK => Some(CLOCK),
+        _ if event.is_timer() => Some(CLOCK),
         sys::PERF_COUNT_SW_CONTEXT_SWITCHES => Some(SWITCHES),
         _ => None,
     }
@@ -50,7 +52,7 @@ impl SharedGroup {
     }
 
     /// One item for each counter, on the CPU at this position in the list.
-    pub fn descriptors(&self, position: usize) -> impl Iterator<Item = Option<RawFd>> {
+    fn descriptors(&self, position: usize) -> impl Iterator<Item = Option<RawFd>> {
         let open = self.per_cpu[position].as_ref();
         (0..read_events(&self.group).count())
             .map(move |index| Some(open?.descriptors()[index].as_raw_fd()))
@@ -70,6 +72,29 @@ impl Column {
         let (enabled, missed) = self.times.map_or((0, 0), |at| (row[at], row[at + 1]));
         Reading { count: row[self.count], enabled, missed }
     }
+}
+
+/// How many entries the map `counters` needs for each counter.
+pub fn cpu_span(cpus: &[Cpu]) -> u32 {
+    cpus.iter().map(|cpu| cpu.id + 1).max().unwrap_or(1)
+}
+
+/// Fills the map `counters`. Closing the descriptor that this gives would empty it again.
+pub fn install(
+    map: &Map<'_>,
+    groups: &[Rc<SharedGroup>],
+    cpus: &[Cpu],
+) -> libbpf_rs::Result<MapHandle> {
+    let counters = MapHandle::try_from(map)?;
+    for (position, cpu) in cpus.iter().enumerate() {
+        let descriptors = Vec::from_iter(groups.iter().flat_map(|it| it.descriptors(position)));
+        for (index, descriptor) in (cpu.id * descriptors.len() as u32..).zip(descriptors) {
+            if let Some(descriptor) = descriptor {
+                counters.update(&index.to_ne_bytes(), &descriptor.to_ne_bytes(), MapFlags::ANY)?;
+            }
+        }
+    }
+    Ok(counters)
 }
 
 pub struct Layout {
@@ -100,6 +125,11 @@ impl Layout {
             }
         }
         layout
+    }
+
+    /// As the programs take it.
+    pub fn is_timed<const N: usize>(&self) -> [u8; N] {
+        std::array::from_fn(|at| (self.timed.get(at) == Some(&true)).into())
     }
 
     pub fn wants_clock(&self) -> bool {

@@ -9,7 +9,7 @@ use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{Link, MapCore, MapFlags, MapHandle, libbpf_sys};
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::layout::{Layout, SharedGroup};
+use super::layout::{Layout, SharedGroup, cpu_span, install};
 use crate::cgroup::Version;
 use crate::cpus::Cpu;
 
@@ -25,7 +25,6 @@ static NEXT_SERIAL: AtomicU64 = AtomicU64::new(2);
 
 pub struct Meter {
     _links: [Link; 2],
-    // Closing this descriptor would empty the map.
     _counters: MapHandle,
     serial: u64,
     on_command: OwnedFd,
@@ -47,7 +46,7 @@ impl Meter {
         slots: u32,
     ) -> libbpf_rs::Result<Self> {
         let layout = Layout::of(groups.iter().map(|it| &it.group));
-        let cpu_span = cpus.iter().map(|cpu| cpu.id + 1).max().unwrap_or(1);
+        let cpu_span = cpu_span(cpus);
         let counter_count = layout.timed.len() as u32;
         let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
 
@@ -63,27 +62,11 @@ impl Meter {
             constants.slot_count = slots;
             constants.counter_count = counter_count;
             constants.wants_clock = layout.wants_clock().into();
-            constants
-                .is_timed
-                .iter_mut()
-                .zip(&layout.timed)
-                .for_each(|(flag, &timed)| *flag = timed.into());
+            constants.is_timed = layout.is_timed();
         }
         let loaded = open.load()?;
 
-        let counters = MapHandle::try_from(&loaded.maps.counters)?;
-        for (position, cpu) in cpus.iter().enumerate() {
-            let descriptors = groups.iter().flat_map(|group| group.descriptors(position));
-            for (index, descriptor) in (cpu.id * counter_count..).zip(descriptors) {
-                if let Some(descriptor) = descriptor {
-                    counters.update(
-                        &index.to_ne_bytes(),
-                        &descriptor.to_ne_bytes(),
-                        MapFlags::ANY,
-                    )?;
-                }
-            }
-        }
+        let counters = install(&loaded.maps.counters, &groups, cpus)?;
         let bytes = 8 * layout.width * (cpu_span * slots) as usize;
         Ok(Self {
             _links: [loaded.progs.on_switch.attach()?, loaded.progs.on_move.attach()?],

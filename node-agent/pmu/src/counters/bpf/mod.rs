@@ -5,6 +5,8 @@
 
 mod layout;
 mod meter;
+mod probe;
+mod regions;
 mod slots;
 mod tally;
 mod tracker;
@@ -17,10 +19,12 @@ use foldhash::HashMap;
 
 use self::layout::{SharedGroup, is_timed};
 use self::meter::Meter;
+pub use self::probe::{Marker, Probe};
+pub use self::regions::{Calls, MAX_REGIONS, RegionMeter};
 use self::slots::Slots;
 use self::tally::Tally;
 use self::tracker::{MAX_CGROUPS, Notice, Owner, SPARE_SLOTS, Tracker};
-use super::{Group, Selection, Sink, perf};
+use super::{EventId, Group, Selection, Sink, perf};
 use crate::cgroup::{CgroupId, Tree, Version};
 use crate::confinement::{Confinement, Refused};
 use crate::cpus::Cpu;
@@ -186,6 +190,23 @@ impl Bpf {
         let meter = Meter::load(self.version, self.tracker.owners(), groups, cpus, slots)
             .map_err(|error| if timed { explain_timed(error) } else { explain(error) })?;
         self.tally.replace(meter).map_err(explain)
+    }
+
+    pub fn region_meter(
+        &self,
+        regions: usize,
+        wanted: &[EventId],
+        running: Option<RegionMeter>,
+    ) -> Result<RegionMeter, Problem> {
+        let (groups, cpus) =
+            self.tally.meter().map_or((&[][..], &[][..]), |it| (&it.groups, &it.cpus));
+        let is_wanted =
+            |shared: &&Rc<SharedGroup>| shared.group.iter().any(|it| wanted.contains(&it.id));
+        let groups = Vec::from_iter(groups.iter().filter(is_wanted).cloned());
+        match running.filter(|it| it.fits(regions, &groups)) {
+            Some(meter) => Ok(meter),
+            None => RegionMeter::load(self.version, regions, groups, cpus).map_err(explain),
+        }
     }
 
     /// Gives a slot to each cgroup that is selected or has a selected ancestor, and to no other.

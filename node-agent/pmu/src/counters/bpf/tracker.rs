@@ -29,6 +29,13 @@ pub struct Owner {
     pub leaf: bool,
 }
 
+impl Owner {
+    pub fn store(self, id: CgroupId, owners: &MapHandle) -> libbpf_rs::Result<()> {
+        let value = u64::from(self.slot) | u64::from(self.leaf) << 32;
+        owners.update(&id.to_le_bytes(), &value.to_le_bytes(), MapFlags::ANY)
+    }
+}
+
 /// `struct notice`.
 pub enum Notice {
     Created {
@@ -138,8 +145,7 @@ impl Tracker {
     }
 
     pub fn set_owner(&self, id: CgroupId, owner: Owner) -> libbpf_rs::Result<()> {
-        let value = u64::from(owner.slot) | u64::from(owner.leaf) << 32;
-        self.owners.update(&id.to_le_bytes(), &value.to_le_bytes(), MapFlags::ANY)
+        owner.store(id, &self.owners)
     }
 
     pub fn remove_owner(&self, id: CgroupId) {

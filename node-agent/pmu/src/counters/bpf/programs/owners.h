@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR Apache-2.0
-// Which slot each cgroup's work is charged to. Both programs share this map.
+// Which slot each cgroup's work is charged to. The tracker and the meter share one such map.
 #pragma once
 
 #include "kernel.h"
@@ -21,6 +21,7 @@ struct {
 
 // The v1 perf_event hierarchy, or else the v2 hierarchy.
 const volatile __u8 cgroup_v1;
+const volatile __u32 slot_count;
 
 static __always_inline __u32 perf_subsystem(void) {
     return bpf_core_enum_value(enum cgroup_subsys_id, perf_event_cgrp_id);
@@ -59,4 +60,22 @@ static __always_inline struct owner *inherited_owner(__u64 address) {
             return owner;
     }
     return 0;
+}
+
+static __always_inline __u32 slot_of(__u64 cgroup, __u64 id) {
+    struct owner *owner = bpf_map_lookup_elem(&owners, &id);
+    // The root, where idle and kernel threads live, has ID 1 and nothing above it.
+    if (!owner && id != 1)
+        owner = inherited_owner(cgroup);
+    __u32 slot = owner ? owner->slot : 0;
+    return slot < slot_count ? slot : 0;
+}
+
+static __always_inline struct cgroup *current_cgroup(void) {
+    struct css_set *sets = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), cgroups);
+    if (!cgroup_v1)
+        return BPF_CORE_READ(sets, dfl_cgrp);
+    struct cgroup_subsys_state *css = 0;
+    bpf_probe_read_kernel(&css, sizeof(css), &sets->subsys[perf_subsystem()]);
+    return BPF_CORE_READ(css, cgroup);
 }

@@ -1,5 +1,7 @@
 //! Work of a known kind and amount, for tests and benchmarks.
 
+mod memory;
+
 use std::hint::black_box;
 use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
@@ -52,6 +54,13 @@ enum Work {
         #[arg(long)]
         hold: bool,
     },
+    /// For each line of input, go through a region so many times, while another thread faults
+    Regions {
+        /// New pages to touch in each call, in which it also sleeps and changes its CPU
+        pages: usize,
+    },
+    /// Fault pages of the heap, the stack, anonymous memory and a file in, for each line of input
+    Areas,
     /// Start this many more threads, and another for each line of input. All sleep for ever
     Threads { count: usize },
     /// Copy far more memory than any cache holds, for ever
@@ -75,11 +84,6 @@ enum Work {
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let pin = |cpu| {
-        let mut set = CpuSet::new();
-        set.set(cpu);
-        sched_setaffinity(None, &set)
-    };
     options.cpu.map(pin).transpose()?;
     if let Some(kept) = options.capabilities {
         for (_, capability) in
@@ -101,13 +105,11 @@ fn main() -> Result<()> {
     match options.work {
         Work::Spin { millis } => spin(millis),
         Work::Fault { pages, hold } => {
-            rustix::thread::disable_transparent_huge_pages(true)?;
-            let page = rustix::param::page_size();
-            let mut memory = vec![0u8; pages * page];
-            memory.chunks_mut(page).for_each(|page| page[0] = 1);
-            black_box(&memory);
+            let _memory = memory::touch(pages)?;
             hold.then(sleep_for_ever);
         }
+        Work::Regions { pages } => memory::regions(pages)?,
+        Work::Areas => memory::areas()?,
         Work::Threads { count } => {
             for () in (0..count).map(drop).chain(std::io::stdin().lines().map(drop)) {
                 std::thread::Builder::new().stack_size(64 << 10).spawn(sleep_for_ever)?;
@@ -146,6 +148,12 @@ fn main() -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn pin(cpu: usize) -> rustix::io::Result<()> {
+    let mut set = CpuSet::new();
+    set.set(cpu);
+    sched_setaffinity(None, &set)
 }
 
 fn sleep_for_ever() {

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use podpmu_pmu::counters::{Delta, EventId};
 
+use super::Counted;
 use crate::export::Point;
-use crate::sources::counters::Counted;
 
 /// How many series that are no longer counted keep their totals, in case they come back.
 const MAX_DORMANT: usize = 128;
@@ -155,6 +155,7 @@ impl Series {
             total,
             previous,
             coverage,
+            buckets: &[],
         };
         (total.is_some() || coverage.is_some()).then_some(point)
     }

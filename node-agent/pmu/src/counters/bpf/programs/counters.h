@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0-only OR Apache-2.0
+// Reads this CPU's counters, for the meter and for the regions.
+#pragma once
+
+#include "kernel.h"
+
+#define MAX_COUNTERS 64
+
+// A row starts with the two events that need no counter. Then each counter has a column, and a
+// timed one two more: time enabled, and time enabled but not running.
+enum { CLOCK, SWITCHES, FIRST_COUNTER };
+#define MAX_COLUMNS (FIRST_COUNTER + 3 * MAX_COUNTERS)
+
+// The verifier knows these, and so removes the code for whatever the plan does not use.
+const volatile __u32 counter_count;
+const volatile __u8 is_timed[MAX_COUNTERS];
+const volatile __u8 wants_clock;
+
+// Index: cpu * counter_count + counter.
+struct {
+    __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+    __uint(key_size, sizeof(__u32));
+    __uint(value_size, sizeof(__u32));
+} counters SEC(".maps");
+
+// What to do with each reading. A failed one is a small negative number.
+static __always_inline void advance(__u64 *row, __u64 *last, __u32 column, __u64 now);
+
+static __always_inline void read_counters(__u64 *row, __u64 *last, __u32 cpu) {
+    if (wants_clock)
+        advance(row, last, CLOCK, bpf_ktime_get_ns());
+    __u32 column = FIRST_COUNTER;
+#pragma unroll
+    for (__u32 i = 0; i < MAX_COUNTERS; i++) {
+        if (i >= counter_count)
+            break;
+        __u32 index = cpu * counter_count + i;
+        if (!is_timed[i]) {
+            advance(row, last, column++, bpf_perf_event_read(&counters, index));
+            continue;
+        }
+        struct bpf_perf_event_value value;
+        __u64 error = bpf_perf_event_read_value(&counters, index, &value, sizeof(value));
+        advance(row, last, column++, error | value.counter);
+        advance(row, last, column++, error | value.enabled);
+        advance(row, last, column++, error | (value.enabled - value.running));
+    }
+}

@@ -1,0 +1,168 @@
+//! Finds a region's two functions in a process, and keeps probes on them.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::mpsc::{Sender, channel};
+
+use foldhash::HashMap;
+use podpmu_crds::Marker as Function;
+use podpmu_pmu::counters::{Marker, Probe};
+use podpmu_pmu::{Problem, Reason};
+
+use super::files::{Door, Files, content_of};
+use super::processes::{Image, Maps};
+
+const MAX_PROBES: usize = 1024;
+/// Of one name in one process: static functions and generic ones can share theirs.
+const MAX_FUNCTIONS: usize = 16;
+const MAX_REMEMBERED: usize = 4096;
+
+/// A function, as its file and its offset there.
+#[derive(Clone)]
+pub struct Place(Rc<Image>, u64);
+
+impl PartialEq for Place {
+    fn eq(&self, other: &Self) -> bool {
+        (self.0.content.get(), self.1) == (other.0.content.get(), other.1)
+    }
+}
+
+type Counted = (Probe, Arc<()>);
+
+/// One region's probes in one process. They are taken out in the background, since that is slow.
+pub struct Probes {
+    all: Vec<Counted>,
+    bin: Sender<Vec<Counted>>,
+}
+
+impl Drop for Probes {
+    fn drop(&mut self) {
+        self.bin.send(std::mem::take(&mut self.all)).ok();
+    }
+}
+
+pub struct Markers {
+    /// The type of the PMU.
+    uprobe: u32,
+    /// By a file's content and a symbol.
+    offsets: HashMap<(u64, String), Vec<u64>>,
+    bin: Sender<Vec<Counted>>,
+    /// Each probe holds a clone until it is out.
+    census: Arc<()>,
+}
+
+impl Markers {
+    pub fn new(uprobe: u32) -> Self {
+        let (bin, rubbish) = channel();
+        // Without the thread, sending fails and drops them there and then.
+        std::thread::Builder::new()
+            .name("probes".into())
+            .spawn(|| rubbish.into_iter().for_each(drop))
+            .ok();
+        Self { uprobe, offsets: HashMap::default(), bin, census: Arc::default() }
+    }
+
+    pub fn find(
+        &mut self,
+        function: &Function,
+        pid: u32,
+        maps: &Maps,
+        files: &mut Files,
+        door: &mut Door,
+    ) -> Vec<Place> {
+        let is_meant = |image: &&Rc<Image>| {
+            let names = [&*image.label, image.label.rsplit('/').next().unwrap_or_default()];
+            image.file.inode != 0 && function.binary.as_deref().is_none_or(|it| names.contains(&it))
+        };
+        let mut places = Vec::new();
+        for image in maps.code().filter(is_meant) {
+            for offset in
+                self.offsets_in(image, &function.symbol, pid, files, door).unwrap_or_default()
+            {
+                let place = Place(Rc::clone(image), offset);
+                places.extend(
+                    (!places.contains(&place) && places.len() <= MAX_FUNCTIONS).then_some(place),
+                );
+            }
+        }
+        places
+    }
+
+    fn offsets_in(
+        &mut self,
+        image: &Image,
+        symbol: &str,
+        pid: u32,
+        files: &mut Files,
+        door: &mut Door,
+    ) -> Option<Vec<u64>> {
+        let path = image.file.path.clone();
+        let content = image.content.get().or_else(|| {
+            files.with_mapped(door, pid, &image.file, move |_, file| content_of(file, &path))
+        })?;
+        image.content.set(Some(content));
+        let key = (content, symbol.to_owned());
+        if !self.offsets.contains_key(&key) {
+            let (path, symbol) = (image.file.path.clone(), key.1.clone());
+            let (_, mut offsets) =
+                files.with_mapped(door, pid, &image.file, move |shelf, file| {
+                    shelf.with_table(file, &path, |it| it.offsets_of(file, &symbol))
+                })?;
+            offsets.truncate(MAX_FUNCTIONS + 1);
+            if self.offsets.len() >= MAX_REMEMBERED {
+                self.offsets.clear();
+            }
+            self.offsets.insert(key.clone(), offsets);
+        }
+        self.offsets.get(&key).cloned()
+    }
+
+    /// All or none. Gives nothing if the process or its file could not be reached.
+    pub fn attach(
+        &self,
+        places: &[Vec<Place>; 2],
+        markers: &[Marker; 2],
+        pid: u32,
+        files: &mut Files,
+        door: &mut Door,
+    ) -> Result<Option<Probes>, Problem> {
+        let refusal =
+            |message: String, remedy| Err(Problem::new(Reason::LimitReached, message, remedy));
+        if places.iter().any(|it| it.len() > MAX_FUNCTIONS) {
+            return refusal(
+                format!("more than {MAX_FUNCTIONS} functions have a marker's name"),
+                "Give its exact symbol, or its binary.",
+            );
+        } else if Arc::strong_count(&self.census) + places[0].len() + places[1].len()
+            > MAX_PROBES + 1
+        {
+            return refusal(
+                format!("the node has its {MAX_PROBES} markers, so some processes have none"),
+                "Select fewer containers.",
+            );
+        } else if places[0].iter().any(|it| places[1].contains(it)) {
+            let remedy = "The compiler may have merged them; give them bodies that differ.";
+            return Err(Problem::new(
+                Reason::InvalidEvent,
+                "its start and its end are one function",
+                remedy,
+            ));
+        }
+        let mut probes = Probes { all: Vec::new(), bin: self.bin.clone() };
+        // The end first: a start that was missed leaves nothing open.
+        for (places, marker) in places.iter().zip(markers).rev() {
+            for Place(image, offset) in places {
+                let (uprobe, marker, offset) = (self.uprobe, marker.clone(), *offset);
+                let attach =
+                    move |_: &_, file: &_| Ok(Probe::attach(uprobe, &marker, file, offset, pid));
+                let Some(probe) =
+                    files.with_mapped(door, pid, &image.file, attach).transpose()?.flatten()
+                else {
+                    return Ok(None);
+                };
+                probes.all.push((probe, Arc::clone(&self.census)));
+            }
+        }
+        Ok(Some(probes))
+    }
+}

@@ -1,0 +1,330 @@
+//! What each process has mapped, and what its threads are called.
+//!
+//! The kernel's notices say both for a process that starts while we watch, so it can be named even
+//! after it has gone. One that is older is looked up when it is first sampled.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use podpmu_pmu::process::{MappedFile, Mapping, Name};
+use podpmu_pmu::sampling::Record;
+
+use crate::export::profile::KERNEL;
+
+/// Nanoseconds for which a task is remembered after its notice of exit, since it runs on a little.
+const AFTERLIFE: u64 = 1_000_000_000;
+/// Nanoseconds between two looks at one process.
+const LOOK_AGAIN: u64 = 1_000_000_000;
+/// Of one process; twice the kernel's usual limit.
+const MAX_AREAS: usize = 1 << 17;
+
+/// A file, or a kind of memory, that is mapped.
+pub struct Image {
+    pub serial: u64,
+    pub file: MappedFile,
+    /// What a profile calls it.
+    pub label: Arc<str>,
+    /// Stands for the file's content, once it has been opened.
+    pub content: Cell<Option<u64>>,
+}
+
+impl Image {
+    fn new(serial: u64, file: MappedFile) -> Self {
+        let path = file.path.to_string_lossy();
+        let label = match path.trim_end_matches(" (deleted)") {
+            "" | "//anon" | "/dev/zero" | "/anon_hugepage" => "[anonymous]",
+            named if named.starts_with("[anon") => "[anonymous]",
+            other => other,
+        };
+        Self { serial, label: label.into(), content: Cell::new(None), file }
+    }
+
+    fn is_anonymous(&self) -> bool {
+        &*self.label == "[anonymous]"
+    }
+
+    /// Whether a runtime would have put code there.
+    pub fn is_jit(&self) -> bool {
+        self.is_anonymous() || &*self.label == "[heap]" || self.label.starts_with("/memfd:")
+    }
+}
+
+#[derive(Clone)]
+pub struct Area {
+    end: u64,
+    offset: u64,
+    pub executable: bool,
+    pub image: Rc<Image>,
+}
+
+#[derive(Clone, Default)]
+pub struct Maps {
+    by_start: BTreeMap<u64, Area>,
+    /// Changes whenever code is mapped.
+    pub edition: u64,
+}
+
+impl Maps {
+    /// With the offset in its file.
+    pub fn at(&self, address: u64) -> Option<(&Area, u64)> {
+        let (start, area) =
+            self.by_start.range(..=address).next_back().filter(|it| address < it.1.end)?;
+        Some((area, area.offset.wrapping_add(address - start)))
+    }
+
+    pub fn code(&self) -> impl Iterator<Item = &Rc<Image>> {
+        self.by_start.values().filter(|it| it.executable).map(|it| &it.image)
+    }
+
+    /// The kernel tells of no unmapping, so what was there before gives way now.
+    fn insert(&mut self, start: u64, new: Area) {
+        while let Some((&old_start, old)) =
+            self.by_start.range(..new.end).next_back().filter(|it| it.1.end > start)
+        {
+            let old = old.clone();
+            self.by_start.remove(&old_start);
+            if old.end > new.end {
+                self.by_start.insert(
+                    new.end,
+                    Area { offset: old.offset.wrapping_add(new.end - old_start), ..old.clone() },
+                );
+            }
+            if old_start < start {
+                self.by_start.insert(old_start, Area { end: start, ..old });
+            }
+        }
+        if self.by_start.len() < MAX_AREAS {
+            self.by_start.insert(start, new);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Process {
+    /// A child shares its parent's until either maps something.
+    maps: Option<Rc<Maps>>,
+    /// Whose maps it started with, if those were not known.
+    parent: Option<u32>,
+    looked_at: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Processes {
+    all: HashMap<u32, Process>,
+    names: HashMap<u32, Name>,
+    /// When each task ended, or was found to have.
+    ended: HashMap<u32, u64>,
+    /// When each will run another program, by the notices that are still to be applied.
+    pub execs: HashMap<u32, u64>,
+    /// Only those of this round: a file's number may soon be another's.
+    images: HashMap<MappedFile, Rc<Image>>,
+    serial: u64,
+    /// Whether to keep what is not code.
+    pub with_data: bool,
+}
+
+impl Processes {
+    pub fn apply(&mut self, time: u64, record: Record<'_>) {
+        match record {
+            Record::Mapped { pid, mapping } => {
+                if let Some(mut maps) = self.all.get_mut(&pid).and_then(|it| it.maps.take()) {
+                    self.map(Rc::make_mut(&mut maps), mapping);
+                    self.all.entry(pid).or_default().maps = Some(maps);
+                }
+            }
+            Record::Named { pid, tid, name, by_exec } => {
+                self.names.insert(tid, name);
+                if by_exec {
+                    self.ended.remove(&pid);
+                    self.all
+                        .insert(pid, Process { maps: Some(Rc::default()), ..Process::default() });
+                }
+            }
+            Record::Forked { pid, tid, parent_pid, parent_tid } => {
+                self.ended.remove(&tid);
+                self.all.remove(&tid);
+                match self.names.get(&parent_tid).copied() {
+                    Some(name) => self.names.insert(tid, name),
+                    None => self.names.remove(&tid),
+                };
+                if pid != parent_pid {
+                    let maps = self.all.get(&parent_pid).and_then(|it| it.maps.clone());
+                    self.all
+                        .insert(pid, Process { maps, parent: Some(parent_pid), looked_at: None });
+                }
+            }
+            Record::Exited { tid, .. } => drop(self.ended.insert(tid, time)),
+            Record::Lost(_) => self.forget_all(),
+            Record::Sample(_) | Record::Throttled => {}
+        }
+    }
+
+    /// Notices have been missed, so nothing that they told can be relied on.
+    pub fn forget_all(&mut self) {
+        (self.all, self.names, self.ended) = Default::default();
+    }
+
+    pub fn end_round(&mut self, now: u64) {
+        self.images.clear();
+        self.execs.clear();
+        for (tid, _) in self.ended.extract_if(|_, time| *time + AFTERLIFE < now) {
+            self.names.remove(&tid);
+            self.all.remove(&tid);
+        }
+    }
+
+    fn map(&mut self, maps: &mut Maps, Mapping { start, end, offset, executable, file }: Mapping) {
+        if start < end && (executable || self.with_data) {
+            self.serial += 1;
+            let image = self
+                .images
+                .entry(file)
+                .or_insert_with_key(|it| Rc::new(Image::new(self.serial, it.clone())));
+            maps.insert(start, Area { end, offset, executable, image: Rc::clone(image) });
+            maps.edition = if executable { self.serial } else { maps.edition };
+        }
+    }
+
+    /// Empty if it has gone unseen.
+    pub fn name(&mut self, tid: u32, time: u64) -> Name {
+        let parent = self.all.get(&tid).and_then(|it| it.parent);
+        let is_next_programs = self.execs.get(&tid).is_some_and(|&it| it > time);
+        *self.names.entry(tid).or_insert_with(|| {
+            let own = if is_next_programs { None } else { Name::of(tid) };
+            own.or_else(|| {
+                self.ended.extend((!is_next_programs).then_some((tid, time)));
+                Name::of(parent?)
+            })
+            .unwrap_or_default()
+        })
+    }
+
+    /// `look` reads the mappings of a thread as they are now.
+    pub fn maps(
+        &mut self,
+        pid: u32,
+        tid: u32,
+        time: u64,
+        look: &mut impl FnMut(u32) -> Option<Vec<Mapping>>,
+    ) -> Option<Rc<Maps>> {
+        if let Some(maps) = self.all.get(&pid).and_then(|it| it.maps.clone()) {
+            return Some(maps);
+        }
+        self.look_again(pid, tid, time, look).or_else(|| {
+            let parent = self.all.get_mut(&pid)?.parent.take()?;
+            let known = self.all.get(&parent).and_then(|it| it.maps.clone());
+            let maps = known.or_else(|| self.look_again(parent, parent, time, look));
+            self.all.entry(pid).or_default().maps.clone_from(&maps);
+            maps
+        })
+    }
+
+    /// What a profile calls the memory at an address.
+    pub fn area(
+        &mut self,
+        pid: u32,
+        tid: u32,
+        time: u64,
+        address: u64,
+        look: &mut impl FnMut(u32) -> Option<Vec<Mapping>>,
+    ) -> Arc<str> {
+        if address >> 63 == 1 {
+            return KERNEL.into();
+        }
+        let find = |maps: Option<&Maps>| Some(Rc::clone(&maps?.at(address)?.0.image));
+        let process = self.all.get(&pid);
+        let known = find(process.and_then(|it| it.maps.as_deref()));
+        // No notice tells of mremap, and the first one of the heap calls it anonymous.
+        let is_new = process.is_none_or(|it| it.looked_at.is_none());
+        let is_in_doubt = known.as_ref().is_none_or(|it| it.is_anonymous() && is_new);
+        let fresh =
+            is_in_doubt.then(|| find(self.look_again(pid, tid, time, look).as_deref())).flatten();
+        let image = match (known, fresh) {
+            // Since the sample, something else may have been mapped there.
+            (Some(known), Some(fresh)) if &*fresh.label != "[heap]" => Some(known),
+            (known, fresh) => fresh.or(known),
+        };
+        image.map_or_else(|| "[unknown]".into(), |it| Arc::clone(&it.label))
+    }
+
+    /// Adds what is mapped now, unless that was done a moment ago.
+    fn look_again(
+        &mut self,
+        pid: u32,
+        tid: u32,
+        time: u64,
+        look: &mut impl FnMut(u32) -> Option<Vec<Mapping>>,
+    ) -> Option<Rc<Maps>> {
+        let process = self.all.entry(pid).or_default();
+        if process.looked_at.is_some_and(|it| time < it + LOOK_AGAIN)
+            || self.execs.get(&pid).is_some_and(|&it| it > time)
+        {
+            return None;
+        }
+        process.looked_at = Some(time);
+        let Some(found) = look(tid).filter(|it| !it.is_empty()) else {
+            // If it has gone, no notice may come to say so.
+            self.ended.extend(process.maps.is_none().then_some((pid, time)));
+            return None;
+        };
+        let mut maps = process.maps.take().unwrap_or_default();
+        found.into_iter().for_each(|it| self.map(Rc::make_mut(&mut maps), it));
+        self.all.entry(pid).or_default().maps = Some(Rc::clone(&maps));
+        Some(maps)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mapping(start: u64, end: u64, path: &str) -> Mapping {
+        Mapping {
+            start,
+            end,
+            offset: 0,
+            executable: true,
+            file: MappedFile { path: path.into(), device: (8, 1), inode: 1 },
+        }
+    }
+
+    /// What is at the addresses 10, 20 and 30, where only process 1 is still there to look at.
+    fn seen(processes: &mut Processes, pid: u32, time: u64) -> String {
+        let maps = processes
+            .maps(pid, pid, time, &mut |it| (it == 1).then(|| vec![mapping(0, 40, "old")]));
+        let at = |address| {
+            maps.as_ref()?
+                .at(address)
+                .map(|(area, offset)| format!("{}+{offset}", area.image.label))
+        };
+        [10, 20, 30].map(|it| at(it).unwrap_or("-".into())).join(" ")
+    }
+
+    #[test]
+    fn a_child_has_its_parents_code_until_it_maps_its_own_and_is_forgotten_after_its_end() {
+        let mut processes = Processes::default();
+        processes.apply(1, Record::Forked { pid: 2, tid: 2, parent_pid: 1, parent_tid: 1 });
+        assert_eq!(seen(&mut processes, 2, 2), "old+10 old+20 old+30");
+        processes.apply(3, Record::Mapped { pid: 2, mapping: mapping(15, 25, "new") });
+        assert_eq!(seen(&mut processes, 2, 4), "old+10 new+5 old+30");
+        assert_eq!(seen(&mut processes, 1, 4), "old+10 old+20 old+30");
+        processes
+            .apply(5, Record::Named { pid: 2, tid: 2, name: Name::new(b"next"), by_exec: true });
+        processes.apply(6, Record::Mapped { pid: 2, mapping: mapping(30, 31, "next") });
+        processes.apply(7, Record::Exited { pid: 2, tid: 2 });
+        processes.end_round(8);
+        assert_eq!(seen(&mut processes, 2, 8), "- - next+0");
+        processes.end_round(2 * AFTERLIFE);
+        assert_eq!((processes.all.len(), processes.names.len()), (1, 0));
+    }
+
+    #[test]
+    fn a_sample_is_not_named_from_the_program_that_came_after_it() {
+        let mut processes = Processes::default();
+        processes.execs.insert(1, 5);
+        assert_eq!(seen(&mut processes, 1, 4), "- - -");
+    }
+}

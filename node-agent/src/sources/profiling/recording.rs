@@ -1,0 +1,297 @@
+//! One container's samples from one sampler, until they leave as a profile.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+use podpmu_pmu::sampling::{Chain, Rate};
+
+use super::files::{Door, Files};
+use super::names::{self, Names};
+use super::processes::{Image, Maps};
+use crate::export::profile::{Frame, KERNEL, Labels, Profile, Sample};
+use crate::plan::sampling::{Measure, View, serves};
+
+/// Functions below which there is nothing of the program's.
+const ROOTS: [&str; 12] = [
+    "main",
+    "_start",
+    "__libc_start_main",
+    "__libc_start_call_main",
+    "start_thread",
+    "__clone",
+    "__clone3",
+    "clone3",
+    "runtime.goexit",
+    "runtime.mstart",
+    "runtime.rt0_go",
+    "runtime.mcall",
+];
+
+/// What an address is relative to.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Space {
+    Kernel,
+    /// By its serial number.
+    Image(u64),
+    /// By the process's ID.
+    Jit(u32),
+    /// The address is a position in `MARKS`.
+    Mark,
+}
+
+const MARKS: [&str; 3] = ["[truncated]", "[unknown]", "[guest]"];
+const TRUNCATED: u64 = 0;
+const UNKNOWN: u64 = 1;
+const GUEST: u64 = 2;
+
+/// Addresses that still lack their names, each with its position among the frames.
+struct Unnamed {
+    thread: u32,
+    image: Option<Rc<Image>>,
+    addresses: Vec<(u64, u32)>,
+}
+
+pub struct Recording {
+    pub measure: Rc<Measure>,
+    /// Each place's position among the frames.
+    places: HashMap<(Space, u64), u32>,
+    frames: Vec<Frame>,
+    unnamed: BTreeMap<Space, Unnamed>,
+    /// Innermost first.
+    stacks: IndexSet<Box<[u32]>, RandomState>,
+    labels: IndexSet<Labels, RandomState>,
+    samples: Vec<Sample>,
+    /// Roughly what it takes, here and when it is sent.
+    pub bytes: usize,
+    stack: Vec<u32>,
+}
+
+impl Recording {
+    pub fn new(measure: Rc<Measure>) -> Self {
+        let (places, frames, unnamed, stacks, labels, samples, bytes, stack) = Default::default();
+        Self { measure, places, frames, unnamed, stacks, labels, samples, bytes, stack }
+    }
+
+    pub fn len(&self) -> usize {
+        self.samples.len()
+    }
+
+    /// The time is on the monotonic clock.
+    pub fn add(
+        &mut self,
+        chain: &Chain<'_>,
+        maps: Option<&Maps>,
+        labels: Labels,
+        time: u64,
+        value: u64,
+    ) {
+        self.stack.clear();
+        if chain.is_in_guest() {
+            self.push(Space::Mark, GUEST, 0, None);
+        } else {
+            self.walk(chain, maps, &labels);
+        }
+        let stack = self.stacks.get_index_of(&*self.stack).unwrap_or_else(|| {
+            self.bytes += 32 + size_of_val(&*self.stack);
+            self.stacks.insert_full(self.stack[..].into()).0
+        });
+        let (labels, is_new) = self.labels.insert_full(labels);
+        self.bytes += size_of::<Sample>() + if is_new { size_of::<Labels>() } else { 0 };
+        self.samples.push(Sample { stack: stack as u32, labels: labels as u32, time, value });
+    }
+
+    fn walk(&mut self, chain: &Chain<'_>, maps: Option<&Maps>, labels: &Labels) {
+        chain.kernel().for_each(|address| self.push(Space::Kernel, address, 0, None));
+        for (depth, address) in chain.user().enumerate() {
+            match maps.and_then(|it| it.at(address)).filter(|it| it.0.executable) {
+                Some((area, _)) if area.image.is_jit() => {
+                    self.push(Space::Jit(labels.pid), address, labels.tid, None)
+                }
+                Some((area, offset)) => self.push(
+                    Space::Image(area.image.serial),
+                    offset,
+                    labels.tid,
+                    Some(&area.image),
+                ),
+                None if depth == 0 => return self.push(Space::Mark, UNKNOWN, 0, None),
+                // That was no return address, so the register held no frame pointer.
+                None => return,
+            }
+        }
+        if chain.is_full() {
+            self.push(Space::Mark, TRUNCATED, 0, None);
+        }
+    }
+
+    fn push(&mut self, space: Space, address: u64, thread: u32, image: Option<&Rc<Image>>) {
+        let frame = *self.places.entry((space, address)).or_insert_with(|| {
+            let position = self.frames.len() as u32;
+            self.frames.push(Frame::unknown());
+            let new = || Unnamed { thread, image: image.cloned(), addresses: Vec::new() };
+            self.unnamed.entry(space).or_insert_with(new).addresses.push((address, position));
+            position
+        });
+        self.stack.push(frame);
+    }
+
+    /// Call it soon after the samples, while their processes are most likely still there.
+    pub fn name_places(
+        &mut self,
+        names: &mut Names,
+        files: &mut Files,
+        door: &mut Door,
+        with_kernel: bool,
+    ) {
+        for (space, Unnamed { thread, image, mut addresses }) in std::mem::take(&mut self.unnamed) {
+            self.bytes += 40 * addresses.len();
+            if let Some(image) = &image {
+                addresses.retain(|&(offset, at)| {
+                    names
+                        .known(image, offset)
+                        .map(|it| self.frames[at as usize] = it.clone())
+                        .is_none()
+                });
+            }
+            addresses.sort_unstable();
+            let wanted = Vec::from_iter(addresses.iter().map(|it| it.0));
+            let frames = match (space, &image) {
+                _ if wanted.is_empty() => continue,
+                (Space::Kernel, _) => {
+                    let (symbols, file) =
+                        (with_kernel.then(|| names.read_kernel(files)), Arc::from(KERNEL));
+                    let name = |address| Some(symbols?.function_at(address)?.to_owned());
+                    wanted.into_iter().map(|it| Frame::new(name(it), &file)).collect()
+                }
+                (Space::Mark, _) => wanted
+                    .into_iter()
+                    .map(|it| Frame::new(None, &MARKS[it as usize].into()))
+                    .collect(),
+                (_, None) => names::of_jit(files, door, thread, wanted),
+                (_, Some(image)) if image.file.inode == 0 => {
+                    vec![Frame::new(None, &image.label); wanted.len()]
+                }
+                (_, Some(image)) => names.of_file(files, door, thread, image, wanted),
+            };
+            for ((_, at), frame) in addresses.into_iter().zip(frames) {
+                self.bytes += frame.name().len();
+                self.frames[at as usize] = frame;
+            }
+        }
+    }
+
+    /// Keeps only what the views allow, which may be less than when the samples were taken.
+    /// `offset` turns the monotonic clock into Unix time.
+    pub fn into_profile(
+        self,
+        views: &[Rc<View>],
+        start: u64,
+        end: u64,
+        offset: u64,
+    ) -> Option<Profile> {
+        let allowed = Vec::from_iter(
+            self.labels.iter().map(|it| serves(views, &self.measure, it.process, it.thread)),
+        );
+        let mut frames = IndexSet::<Frame, RandomState>::default();
+        let mut stacks = IndexSet::<Vec<u32>, RandomState>::default();
+        let (mut frame_at, mut stack_at) =
+            (vec![None; self.frames.len()], vec![[None; 2]; self.stacks.len()]);
+        let [kernel, truncated] =
+            [KERNEL, MARKS[TRUNCATED as usize]].map(|it| Frame::new(None, &it.into()));
+        let mut samples = self.samples;
+        samples.retain_mut(|sample| {
+            let Some(with_kernel) = allowed[sample.labels as usize] else { return false };
+            sample.time = sample.time.wrapping_add(offset);
+            sample.stack = *stack_at[sample.stack as usize][usize::from(with_kernel)]
+                .get_or_insert_with(|| {
+                    let (places, frame) = (&self.stacks[sample.stack as usize], |at: &u32| {
+                        &self.frames[*at as usize]
+                    });
+                    let in_kernel =
+                        places.iter().take_while(|it| frame(it).file() == KERNEL).count();
+                    let hidden = if with_kernel
+                        && places[..in_kernel].iter().any(|it| frame(it).is_named())
+                    {
+                        0
+                    } else {
+                        in_kernel
+                    };
+                    let mut intern = |frame: &Frame| frames.insert_full(frame.clone()).0 as u32;
+                    let mut stack = Vec::from_iter((hidden > 0).then(|| intern(&kernel)));
+                    stack.extend(places[hidden..].iter().map(|at| {
+                        *frame_at[*at as usize].get_or_insert_with(|| intern(frame(at)))
+                    }));
+                    let is_marked = places.last().is_some_and(|it| *frame(it) == truncated);
+                    if !is_marked && !is_whole(places[in_kernel..].iter().rev().map(frame)) {
+                        stack.push(intern(&truncated));
+                    }
+                    stacks.insert_full(stack).0 as u32
+                });
+            true
+        });
+        let (name, unit) = match &*self.measure {
+            it if it.is_timer() => (format!("cpu{}", it.name.mode.suffix()), "nanoseconds"),
+            it => (it.name.label(), if it.is_latency() { "cycles" } else { "count" }),
+        };
+        let period = match self.measure.trigger.rate {
+            _ if self.measure.is_latency() => None,
+            Rate::Period(period) => Some(period),
+            Rate::Frequency(hertz) => {
+                self.measure.is_timer().then(|| 1_000_000_000 / u64::from(hertz.max(1)))
+            }
+        };
+        let (first, last) = (samples.first()?.time, samples.last()?.time);
+        let (start, end) = (start.min(first), end.max(last + 1));
+        let (frames, stacks, labels) =
+            (Vec::from_iter(frames), Vec::from_iter(stacks), Vec::from_iter(self.labels));
+        Some(Profile { name, unit, period, start, end, frames, stacks, labels, samples })
+    }
+}
+
+/// Takes a program's frames, outermost first. The kernel does not say why it stopped, so this
+/// goes by where the chain ends. A thread that never leaves the kernel has none.
+fn is_whole<'a>(frames: impl Iterator<Item = &'a Frame> + Clone) -> bool {
+    let is_libc = |frame: &Frame| {
+        let file = frame.file().rsplit('/').next().unwrap_or_default();
+        ["libc.so", "libc-", "libpthread", "ld-musl"].iter().any(|it| file.starts_with(it))
+    };
+    let is_root = |frame: &Frame| ROOTS.contains(&frame.name().trim_end_matches(".abi0"));
+    // A stripped C library has no names for the functions that call main and a thread's own.
+    let is_called_by_libc = frames.clone().next().is_some_and(|it| is_libc(it) && !it.is_named())
+        && frames.clone().any(|it| !is_libc(it));
+    is_called_by_libc || frames.clone().next().is_none() || frames.take(4).any(is_root)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_chain_is_whole_if_it_reaches_where_threads_start() {
+        let judge = |chain: &str| {
+            let frames = chain.split(' ').map(|it| match it.strip_prefix("libc:") {
+                Some(name) => {
+                    Frame::new((!name.is_empty()).then(|| name.into()), &"/lib/libc.so.6".into())
+                }
+                None => Frame::new(Some(it.into()), &"/app".into()),
+            });
+            is_whole(Vec::from_iter(frames).iter())
+        };
+        for whole in [
+            "libc: main work",
+            "libc: work libc:",
+            "libc:__clone3 work",
+            "runtime.goexit.abi0 work",
+            "main",
+        ] {
+            assert!(judge(whole), "{whole}");
+        }
+        for cut in ["work", "libc:", "libc:qsort compare", "libc: libc:malloc", "runtime.main work"]
+        {
+            assert!(!judge(cut), "{cut}");
+        }
+    }
+}
