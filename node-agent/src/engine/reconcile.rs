@@ -143,7 +143,13 @@ impl Engine {
             .for_each(|&it| self.source.counters.select(it, Rc::clone(&counters)));
 
         self.others.select(key, verdict.wants, &workload.cgroups, workload.container_id());
-        self.profiler.select(key, &verdict.profilers, &workload.cgroups, identity.is_some());
+        self.profiler.select(
+            key,
+            &verdict.profilers,
+            &workload.cgroups,
+            self.source.counters.cgroups(),
+            identity.is_some(),
+        );
         workload.wants = verdict.wants;
         workload.identity = identity;
         workload.interval = verdict.interval;

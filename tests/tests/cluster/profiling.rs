@@ -33,7 +33,7 @@ fn selected_pods_get_named_profiles_and_regions_and_a_collector_without_them_sho
     let named = json!({"matchExpressions": [{"key": "app", "operator": "In", "values": ["c", "rust", "go", "go-pie", "excluded"]}]});
     let spec = json!({"namespaceSelector": selector, "podSelector": named, "interval": "1s", "sampling": [{"frequency": 1999}]});
     lab.apply(&policy("ClusterProfilingPolicy", "cpu", spec));
-    lab.await_reason("clusterprofilingpolicy/cpu", "NoMatchingPods");
+    lab.await_reason("clusterprofilingpolicy/cpu", "NothingMatched");
     for (language, _) in languages {
         lab.apply(&running(language, &format!("split-{language}"), 60));
     }

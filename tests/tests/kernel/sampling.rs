@@ -79,7 +79,8 @@ fn a_process_that_has_gone_is_named_from_its_own_root_and_a_replaced_file_is_not
     agent.finish();
     let all = agent.profiles().with("container.id", &id);
     assert!(all.with(PROCESS, "jit").percent(|it| it.has("JS:*spin; \u{1b}[2J app.js:1")) > 90.0);
-    assert!(all.with(PROCESS, "brief").percent(|it| it.has("serve")) > 80.0);
+    let brief = all.with(PROCESS, "brief");
+    assert!(brief.percent(|it| it.has("serve")) > 80.0, "{brief:?}");
     assert!(all.with(PROCESS, "replaced").percent(|it| it.functions[0] == "[replaced]") > 80.0);
 }
 

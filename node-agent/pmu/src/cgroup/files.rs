@@ -42,23 +42,37 @@ impl Tree {
         let own = |folder: PathBuf| {
             ["cgroup.threads", "tasks"].into_iter().find_map(|it| read_ids(folder.join(it)))
         };
-        self.folders(id, true).filter_map(own).flatten().filter(|&it| it != 0).collect()
+        let all = Extent { folder: self.folder(id), deep: true };
+        all.folders().filter_map(own).flatten().filter(|&it| it != 0).collect()
     }
 
-    /// The processes in it, and in the cgroups that are simply a part of it.
-    pub fn processes(&self, id: CgroupId) -> Vec<u32> {
-        let own = |folder: PathBuf| read_ids(folder.join("cgroup.procs"));
-        self.folders(id, self.is_leaf(id)).filter_map(own).flatten().filter(|&it| it != 0).collect()
+    pub fn extent(&self, id: CgroupId) -> Extent {
+        Extent { folder: self.folder(id), deep: self.is_leaf(id) }
+    }
+}
+
+/// A cgroup, with those below it that are simply a part of it.
+#[derive(Clone, Default)]
+pub struct Extent {
+    folder: Option<PathBuf>,
+    deep: bool,
+}
+
+impl Extent {
+    pub fn processes(&self) -> impl Iterator<Item = u32> + use<> {
+        self.folders()
+            .filter_map(|it| read_ids(it.join("cgroup.procs")))
+            .flatten()
+            .filter(|&it| it != 0)
     }
 
-    /// The cgroups that are simply a part of it.
-    pub fn parts(&self, id: CgroupId) -> impl Iterator<Item = CgroupId> {
-        self.folders(id, self.is_leaf(id)).skip(1).filter_map(|it| Some(it.metadata().ok()?.ino()))
+    pub fn parts(&self) -> impl Iterator<Item = CgroupId> + use<> {
+        self.folders().skip(1).filter_map(|it| Some(it.metadata().ok()?.ino()))
     }
 
-    /// Its own folder first.
-    fn folders(&self, id: CgroupId, deep: bool) -> impl Iterator<Item = PathBuf> + use<> {
-        let mut folders = Vec::from_iter(self.folder(id));
+    /// Its own first.
+    fn folders(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        let (mut folders, deep) = (Vec::from_iter(self.folder.clone()), self.deep);
         std::iter::from_fn(move || {
             let folder = folders.pop()?;
             // A folder has two links, and one more for each folder in it.

@@ -7,6 +7,7 @@ mod inotify;
 mod tree;
 
 pub use claim::Claim;
+pub use files::Extent;
 pub use hierarchy::{Hierarchy, Version};
 pub(crate) use inotify::DirectoryWatch;
 pub use tree::{Change, IsLeaf, Tree};

@@ -56,7 +56,7 @@ impl Profiler {
         touched.dedup();
         for &key in &touched {
             let Some(container) = self.containers.get_mut(&key) else { continue };
-            container.door.find_members(|| tree.processes(key));
+
             for recording in &mut container.recordings {
                 let with_kernel = container.views.iter().any(|it| it.kernel_frames);
                 recording.name_places(&mut self.names, files, &mut container.door, with_kernel);
@@ -72,7 +72,7 @@ impl Profiler {
         }
         for key in self.regions.watched() {
             if let Some(container) = self.containers.get_mut(&key) {
-                let pids = container.cgroups.iter().flat_map(|&it| tree.processes(it));
+                let pids = container.cgroups.iter().flat_map(|&it| tree.extent(it).processes());
                 outcome.status_may_differ |= self.regions.keep_up(
                     key,
                     pids.collect(),

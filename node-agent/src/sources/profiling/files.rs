@@ -9,6 +9,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
+use podpmu_pmu::cgroup::Extent;
 use podpmu_pmu::inspector::Inspector;
 use podpmu_pmu::process::{self, MappedFile, Mapping, Root};
 use podpmu_pmu::{Problem, Reason};
@@ -48,8 +49,8 @@ impl Allowance {
 pub struct Door {
     /// For processes that have gone.
     root: Option<Arc<Root>>,
-    /// Some of its processes, to find that root by. They are wanted while it is in doubt.
-    members: Option<Vec<u32>>,
+    /// Where to find others that may have the same root.
+    pub extent: Extent,
     allowance: Allowance,
     pub problem: Option<Problem>,
     /// When that was last met, and whether the status has yet to hear of a change.
@@ -61,7 +62,7 @@ impl Default for Door {
     fn default() -> Self {
         Self {
             root: None,
-            members: Some(Vec::new()),
+            extent: Extent::default(),
             allowance: Allowance::new(20, 4),
             problem: None,
             troubled_at: Instant::now(),
@@ -71,13 +72,6 @@ impl Default for Door {
 }
 
 impl Door {
-    pub fn find_members(&mut self, list: impl FnOnce() -> Vec<u32>) {
-        if let Some(members) = &mut self.members {
-            *members = list();
-            members.truncate(4);
-        }
-    }
-
     /// Whether the problem has changed. One that is not met again passes.
     pub fn take_news(&mut self) -> bool {
         let has_passed =
@@ -221,13 +215,13 @@ impl Files {
         mapped: &MappedFile,
         job: impl FnOnce(&Shelf, &File) -> io::Result<T> + Send + 'static,
     ) -> Option<T> {
-        let (mapped, held, members) = (mapped.clone(), door.root.clone(), door.members.clone());
+        let (mapped, held, extent) = (mapped.clone(), door.root.clone(), door.extent.clone());
         let (root, result) = self
             .run(door, move |shelf| {
                 let own = Root::of(thread).map(Arc::new);
-                let of_members =
-                    members.iter().flatten().filter_map(|&it| Root::of(it).ok()).map(Arc::new);
-                let mut roots = own.iter().cloned().chain(of_members).chain(held);
+                let of_others =
+                    extent.processes().take(4).filter_map(|it| Root::of(it).ok()).map(Arc::new);
+                let mut roots = own.iter().cloned().chain(held).chain(of_others);
                 let opened =
                     roots.find_map(|root| Some((root.open_mapped(&mapped).ok()?, Some(root))));
                 let (file, root) = match opened {
@@ -240,10 +234,7 @@ impl Files {
                 Ok((root, job(shelf, &file)?))
             })
             .unzip();
-        match root.flatten() {
-            Some(root) => (door.root, door.members) = (Some(root), None),
-            None => drop(door.members.get_or_insert_default()),
-        }
+        door.root = root.flatten().or(door.root.take());
         result
     }
 }

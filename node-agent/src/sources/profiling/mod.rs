@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use podpmu_crds::Gap;
-use podpmu_pmu::cgroup::CgroupId;
+use podpmu_pmu::cgroup::{CgroupId, Tree};
 use podpmu_pmu::events::Catalog;
 use podpmu_pmu::inspector::Inspector;
 use podpmu_pmu::sampling::MemoryNodes;
@@ -167,7 +167,14 @@ impl Profiler {
     }
 
     /// A workload whose name is not known yet is sampled, and gets no markers.
-    pub fn select(&mut self, key: CgroupId, rules: &[usize], cgroups: &[CgroupId], is_named: bool) {
+    pub fn select(
+        &mut self,
+        key: CgroupId,
+        rules: &[usize],
+        cgroups: &[CgroupId],
+        tree: &Tree,
+        is_named: bool,
+    ) {
         let views = self.views_of(rules);
         let has_regions = self.regions.select(key, if is_named { rules } else { &[] }, cgroups);
         if views.is_empty() && !has_regions && !self.containers.contains_key(&key) {
@@ -189,6 +196,7 @@ impl Profiler {
         if views.is_empty() && !has_regions {
             container.door = Door::default();
         }
+        container.door.extent = tree.extent(key);
         self.owners.set(key, cgroups, !views.is_empty());
         (container.views, container.cgroups) = (views, cgroups.into());
     }

@@ -58,7 +58,8 @@ impl Owners {
             self.others.clear();
         }
         for &own in self.own.keys() {
-            self.others.extend(tree.parts(own).take(MAX_OTHERS).map(|part| (part, Some(own))));
+            self.others
+                .extend(tree.extent(own).parts().take(MAX_OTHERS).map(|part| (part, Some(own))));
         }
         (self.has_searched, self.rest_until) =
             (true, Some(start + start.elapsed() * SEARCH_ONE_IN));
