@@ -1034,7 +1034,7 @@ spec:
               rule: "!has(self.regions) || self.regions.all(a, self.regions.exists_one(b, a.name == b.name))"
             - fieldPath: .regions
               message: start and end must be two functions
-              rule: "!has(self.regions) || self.regions.all(it, it.start != it.end)"
+              rule: "!has(self.regions) || self.regions.all(it, it.start.symbol != it.end.symbol || has(it.start.binary) || has(it.end.binary))"
           status:
             description: What the agents make of the policy.
             nullable: true

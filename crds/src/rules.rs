@@ -94,7 +94,7 @@ pub fn for_spec(is_namespaced: bool) -> Vec<ValidationRule> {
     } else {
         rules.extend([
             (".regions", "!has(self.regions) || self.regions.all(a, self.regions.exists_one(b, a.name == b.name))", "each needs a name of its own"),
-            (".regions", "!has(self.regions) || self.regions.all(it, it.start != it.end)", "start and end must be two functions"),
+            (".regions", "!has(self.regions) || self.regions.all(it, it.start.symbol != it.end.symbol || has(it.start.binary) || has(it.end.binary))", "start and end must be two functions"),
         ]);
     }
     let rule = |(field, rule, message): (&str, &str, &str)| ValidationRule {

@@ -22,4 +22,4 @@ rustc --edition 2024 -O -C force-frame-pointers -C target-feature=+crt-static -o
 
 export GOCACHE=$CACHE/go-build GOFLAGS=-trimpath GOTOOLCHAIN=local
 CGO_ENABLED=0 "${GO:-go}" build -ldflags='-s -w' -o "$out/split-go" split.go
-CGO_ENABLED=1 CC=cc "${GO:-go}" build -buildmode=pie -ldflags='-s -w -linkmode=external' -o "$out/split-go-pie" split.go
+CGO_ENABLED=1 CC=cc "${GO:-go}" build -buildmode=pie -ldflags='-s -w -linkmode=external -extldflags=-static-pie' -o "$out/split-go-pie" split.go
