@@ -12,8 +12,7 @@ spec:
     rollingUpdate: {maxUnavailable: 10%}
   template:
     {{- include "podpmu.pod" $agent | nindent 4 }}
-      # resctrl takes the IDs of threads, and a profile's names are found by the IDs of processes.
-      hostPID: {{ or .Values.rdt.enabled .Values.profiling.enabled }}
+      hostPID: {{ include "podpmu.hostPID" . }}
       containers:
         -
           {{- include "podpmu.container" $agent | nindent 10 }}

@@ -9,7 +9,7 @@ allowPrivilegeEscalation: false
 allowHostIPC: false
 allowHostNetwork: false
 allowHostPorts: false
-allowHostPID: {{ or .Values.rdt.enabled .Values.profiling.enabled }}
+allowHostPID: {{ include "podpmu.hostPID" . }}
 allowHostDirVolumePlugin: true
 volumes: [emptyDir, hostPath, projected, secret]
 readOnlyRootFilesystem: true
