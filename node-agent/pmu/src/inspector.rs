@@ -4,10 +4,11 @@
 //! the thread behind and gets another. These threads alone keep the capabilities for the job. They
 //! are outside the Landlock domain, from which no other process can be looked into.
 
-use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
+use std::collections::VecDeque;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel, sync_channel};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::Builder;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::thread::CapabilitySet;
 
@@ -16,7 +17,46 @@ use crate::{Problem, privileges};
 /// Threads that may hang before no more are started.
 const MAX_THREADS: usize = 32;
 
-type Job = Box<dyn FnOnce() + Send>;
+pub type Job<T = ()> = Box<dyn FnOnce() -> T + Send>;
+
+#[derive(Debug, PartialEq)]
+pub enum Ending<T> {
+    /// With the time that it took.
+    Done(T, Duration),
+    /// It may still be running.
+    Overdue,
+    NotStarted,
+}
+
+/// One worker's go at a list of jobs.
+struct Shift<T> {
+    waiting: VecDeque<Job<T>>,
+    endings: Vec<Ending<T>>,
+    started: Instant,
+    is_busy: bool,
+}
+
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl<T> Shift<T> {
+    fn work(shared: &Mutex<Self>, deadline: Option<Instant>) {
+        loop {
+            let (mut shift, now) = (lock(shared), Instant::now());
+            let Some(job) = shift.waiting.pop_front_if(|_| deadline.is_none_or(|it| now < it))
+            else {
+                return;
+            };
+            (shift.started, shift.is_busy) = (now, true);
+            drop(shift);
+            let ending = Ending::Done(job(), now.elapsed());
+            let mut shift = lock(shared);
+            shift.endings.push(ending);
+            (shift.started, shift.is_busy) = (Instant::now(), false);
+        }
+    }
+}
 
 pub struct Inspector {
     /// To a thread that only starts the others, since they inherit its rights.
@@ -52,18 +92,45 @@ impl Inspector {
         Ok(Self { parent, worker: None, census: Arc::default() })
     }
 
-    /// Gives nothing if the job takes longer than `limit`.
-    pub fn run<T: Send + 'static>(
+    /// Runs the jobs in order, with one wait for them all, and starts none after `deadline`.
+    pub fn run_all<T: Send + 'static>(
         &mut self,
+        jobs: Vec<Job<T>>,
         limit: Duration,
-        job: impl FnOnce() -> T + Send + 'static,
-    ) -> Option<T> {
-        let worker = self.worker.take().or_else(|| self.hire())?;
-        let (answer, result) = sync_channel(1);
-        worker.send(Box::new(move || drop(answer.send(job())))).ok()?;
-        let result = result.recv_timeout(limit).ok()?;
-        self.worker = Some(worker);
-        Some(result)
+        deadline: Option<Instant>,
+    ) -> Vec<Ending<T>> {
+        let (count, mut endings) = (jobs.len(), Vec::new());
+        let mut waiting = VecDeque::from(jobs);
+        while !waiting.is_empty() && deadline.is_none_or(|it| Instant::now() < it) {
+            let Some(worker) = self.worker.take().or_else(|| self.hire()) else { break };
+            let shift = Arc::new(Mutex::new(Shift {
+                waiting,
+                endings,
+                started: Instant::now(),
+                is_busy: false,
+            }));
+            let ((done, is_done), shared) = (sync_channel::<()>(0), Arc::clone(&shift));
+            let work = move || {
+                Shift::work(&shared, deadline);
+                drop(done);
+            };
+            worker.send(Box::new(work)).ok();
+            let left = || limit.saturating_sub(lock(&shift).started.elapsed());
+            let mut has_ended = false;
+            while !has_ended && !left().is_zero() {
+                has_ended = is_done.recv_timeout(left()) == Err(RecvTimeoutError::Disconnected);
+            }
+            let mut shift = lock(&shift);
+            (waiting, endings) =
+                (std::mem::take(&mut shift.waiting), std::mem::take(&mut shift.endings));
+            if shift.is_busy {
+                endings.push(Ending::Overdue);
+            } else {
+                self.worker = Some(worker);
+            }
+        }
+        endings.resize_with(count, || Ending::NotStarted);
+        endings
     }
 
     fn hire(&self) -> Option<Sender<Job>> {
@@ -81,7 +148,14 @@ mod tests {
     fn a_job_that_hangs_holds_up_no_other() {
         let mut inspector = Inspector::start().unwrap();
         let (_never, wait) = channel::<()>();
-        assert_eq!(inspector.run(Duration::from_millis(1), move || wait.recv()), None);
-        assert_eq!(inspector.run(Duration::from_secs(60), || 7), Some(7));
+        let jobs: Vec<Job<bool>> =
+            vec![Box::new(|| true), Box::new(move || wait.recv().is_ok()), Box::new(|| true)];
+        let endings = inspector.run_all(jobs, Duration::from_millis(500), None);
+        assert!(matches!(
+            endings[..],
+            [Ending::Done(true, _), Ending::Overdue, Ending::Done(true, _)]
+        ));
+        let late = inspector.run_all(vec![Box::new(|| ())], Duration::MAX, Some(Instant::now()));
+        assert_eq!(late, [Ending::NotStarted]);
     }
 }

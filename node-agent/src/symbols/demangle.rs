@@ -19,8 +19,11 @@ impl Write for Limited {
 
 /// Without Rust's hash and C++'s parameters. Any other symbol stays as it is.
 pub fn demangle(symbol: String) -> String {
-    let mut name = Limited(String::new());
     let is_mangled = symbol.starts_with("_Z") || symbol.starts_with("_R");
+    if !is_mangled && symbol.len() <= MAX_NAME_BYTES {
+        return symbol;
+    }
+    let mut name = Limited(String::new());
     let written = if let Some(rust) =
         rustc_demangle::try_demangle(&symbol).ok().filter(|_| is_mangled)
     {

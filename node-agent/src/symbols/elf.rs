@@ -7,10 +7,7 @@ use object::LittleEndian as Little;
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
 
-use super::{
-    Entry, List, MAX_FUNCTIONS, MAX_TABLE_BYTES, Names, Table, go, read_array, read_text,
-    read_value,
-};
+use super::{Entry, List, MAX_FUNCTIONS, MAX_TABLE_BYTES, Names, Table, Window, go, read_array};
 
 /// A linked file has a few dozen segments and sections.
 const MAX_HEADERS: u16 = 512;
@@ -44,8 +41,8 @@ fn headers<T: object::Pod>(file: &File, at: u64, count: u16) -> Option<Vec<T>> {
 }
 
 fn read_as<Elf: FileHeader<Endian = Little>>(file: &File) -> Option<Table> {
-    let header =
-        read_value::<Elf>(file, 0).filter(|it| it.is_supported() && it.is_little_endian())?;
+    let mut window = Window::narrow(file);
+    let header = window.value::<Elf>(0).filter(|it| it.is_supported() && it.is_little_endian())?;
     let segments: Vec<Elf::ProgramHeader> =
         headers(file, header.e_phoff(Little).into(), header.e_phnum(Little))?;
     let sections: Vec<Elf::SectionHeader> =
@@ -68,8 +65,8 @@ fn read_as<Elf: FileHeader<Endian = Little>>(file: &File) -> Option<Table> {
     let (full, exported) = (of_type(elf::SHT_SYMTAB), of_type(elf::SHT_DYNSYM));
     if full.is_none() && header.is_type_64() {
         let titles = place(sections.get(usize::from(header.e_shstrndx(Little)))?).offset;
-        let title = |it: &Elf::SectionHeader| {
-            read_text(file, titles.checked_add(it.sh_name(Little).into())?, 0)
+        let mut title = |it: &Elf::SectionHeader| {
+            window.text(titles.checked_add(it.sh_name(Little).into())?, 0)
         };
         let titled = Vec::from_iter(sections.iter().filter_map(|it| Some((title(it)?, place(it)))));
         table.lists.extend(go::read(file, &code, |wanted| {

@@ -6,7 +6,7 @@ use std::fs::File;
 use object::{LittleEndian as Little, U32, U64};
 
 use super::elf::{Code, Section};
-use super::{List, MAX_FUNCTIONS, read_array, read_value};
+use super::{List, MAX_FUNCTIONS, Window, read_array};
 
 type Word = U64<Little>;
 
@@ -25,9 +25,9 @@ pub struct Names {
 
 impl Names {
     /// Each function's record has its entry, and then the place of its name.
-    pub fn position(&self, file: &File, record: u32) -> Option<u64> {
+    pub fn position(&self, records: &mut Window<'_>, record: u32) -> Option<u64> {
         let [_, name]: [U32<Little>; 2] =
-            read_value(file, self.records.checked_add(record.into())?)?;
+            records.value(self.records.checked_add(record.into())?)?;
         self.strings.checked_add(name.get(Little).into())
     }
 }
@@ -57,14 +57,14 @@ pub fn read(file: &File, code: &Code, section: impl Fn(&str) -> Option<Section>)
         }
     };
     let (at, address) = (within.offset.checked_add(skip)?, within.address.checked_add(skip)?);
-    let header = read_value::<[Word; 9]>(file, at)?.map(|it| it.get(Little));
+    let header = Window::narrow(file).value::<[Word; 9]>(at)?.map(|it| it.get(Little));
     if !starts_header(header[0]) || header[FUNCTION_COUNT] > MAX_FUNCTIONS as u64 {
         return None;
     }
     // From Go 1.26 on only the module's data has it. It is not .text's address where cgo is used.
     let from_module = || {
-        let module =
-            read_value::<[Word; MODULE_TEXT_START + 1]>(file, section(".go.module")?.offset)?;
+        let module = Window::narrow(file)
+            .value::<[Word; MODULE_TEXT_START + 1]>(section(".go.module")?.offset)?;
         (module[0].get(Little) == address).then(|| module[MODULE_TEXT_START].get(Little))
     };
     let text = Some(header[TEXT_START]).filter(|&it| it != 0).or_else(from_module)?;

@@ -5,9 +5,10 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 
-use super::{MAX_SYMBOL_BYTES, MAX_TABLE_BYTES, demangle, read_text};
+use super::{MAX_TABLE_BYTES, Window, demangle};
 
 const MAX_FUNCTIONS: usize = 1 << 18;
+const MAX_LINE_BYTES: u64 = 64 << 10;
 
 #[derive(Default)]
 pub struct JitMap {
@@ -36,7 +37,7 @@ impl JitMap {
         if self
             .last_line
             .as_ref()
-            .is_some_and(|(at, line)| read_text(file, *at, b'\n').as_ref() != Some(line))
+            .is_some_and(|(at, line)| Window::narrow(file).text(*at, b'\n').as_ref() != Some(line))
         {
             *self = Self::default();
         }
@@ -48,7 +49,7 @@ impl JitMap {
             self.is_too_large =
                 self.read_to > MAX_TABLE_BYTES || self.functions.len() >= MAX_FUNCTIONS;
             line.clear();
-            let mut limited = reader.by_ref().take(16 * MAX_SYMBOL_BYTES as u64);
+            let mut limited = reader.by_ref().take(MAX_LINE_BYTES);
             let is_whole = limited.read_until(b'\n', &mut line).is_ok()
                 && (line.ends_with(b"\n") || limited.limit() == 0);
             if self.is_too_large || !is_whole {
@@ -67,18 +68,15 @@ impl JitMap {
             self.read_to += line.len() as u64;
         }
         if let Some(at) = last {
-            self.last_line = read_text(file, at, b'\n').map(|line| (at, line));
+            self.last_line = Window::narrow(file).text(at, b'\n').map(|line| (at, line));
         }
     }
 
     pub fn function_at(&self, file: &File, address: u64) -> Option<String> {
         let (_, &(_, at)) =
             self.functions.range(..=address).next_back().filter(|it| address < it.1.0)?;
-        let line = read_text(file, at, b'\n')?;
-        // A map that has outgrown its limit may name code that is no longer there.
-        parse(&line)
-            .filter(|it| it.0.contains(&address) && !self.is_too_large)
-            .map(|it| demangle(it.1.into()))
+        let line = Window::narrow(file).text(at, b'\n')?;
+        parse(&line).filter(|it| it.0.contains(&address)).map(|it| demangle(it.1.into()))
     }
 }
 

@@ -8,6 +8,7 @@ mod elf;
 mod go;
 mod jit;
 mod kernel;
+mod window;
 
 use std::fs::File;
 use std::ops::Range;
@@ -16,9 +17,11 @@ use std::os::unix::fs::FileExt;
 use self::demangle::demangle;
 pub use self::jit::JitMap;
 pub use self::kernel::KernelSymbols;
+use self::window::Window;
 
 const MAX_FUNCTIONS: usize = 1 << 20;
-const MAX_SYMBOL_BYTES: usize = 4096;
+/// Where one function in so many is wanted, reading through all the names is faster.
+const DENSE: usize = 50;
 /// Of one table in a file.
 const MAX_TABLE_BYTES: u64 = 128 << 20;
 
@@ -51,14 +54,11 @@ pub struct Table {
     pub is_too_large: bool,
 }
 
-impl List {
-    fn symbol(&self, file: &File, entry: Entry) -> Option<String> {
-        let at = match &self.names {
-            Names::Strings(start) => start.checked_add(entry.name.into())?,
-            Names::Go(names) => names.position(file, entry.name)?,
-        };
-        read_text(file, at, 0).filter(|it| !it.is_empty())
-    }
+/// Reads names from a table's file.
+struct Lookup<'a> {
+    strings: Window<'a>,
+    /// Go has its names' places in another part of the file.
+    records: Window<'a>,
 }
 
 impl Table {
@@ -70,19 +70,42 @@ impl Table {
         self.lists.iter().map(|it| size_of_val(&*it.entries)).sum()
     }
 
-    /// The function at an offset in the file, or else the stretch around it that has none.
-    pub fn function_at(&self, file: &File, offset: u64) -> (Range<u64>, Option<String>) {
+    /// For each of the sorted offsets: the function there, or else the stretch around it that has
+    /// none. Offsets that have the same share one entry.
+    pub fn functions_at(&self, file: &File, offsets: &[u64]) -> Vec<(Range<u64>, Option<String>)> {
+        let (mut found, mut named) = (Vec::<(Range<u64>, _)>::new(), Vec::new());
+        for &offset in offsets {
+            if !found.last().is_some_and(|it| it.0.contains(&offset)) {
+                let (range, function) = self.find(offset);
+                named.extend(function.map(|(list, entry)| (list, entry, found.len())));
+                found.push((range, None));
+            }
+        }
+        // In the file's order, so that one read serves many where they are close.
+        named.sort_unstable_by_key(|it| (it.0, it.1.name));
+        let functions: usize = self.lists.iter().map(|it| it.entries.len()).sum();
+        let mut lookup = Lookup::new(
+            file,
+            if named.len() * DENSE > functions { Window::wide } else { Window::narrow },
+        );
+        for (list, entry, at) in named {
+            found[at].1 = lookup.symbol(&self.lists[list], entry).map(demangle);
+        }
+        found
+    }
+
+    /// With the position of the function's list.
+    fn find(&self, offset: u64) -> (Range<u64>, Option<(usize, Entry)>) {
         let mut unnamed = 0..u64::MAX;
-        for list in &self.lists {
-            let next = list.entries.partition_point(|it| u64::from(it.start) <= offset);
+        for (position, list) in self.lists.iter().enumerate() {
+            let next = list.rank(offset);
             unnamed.end =
                 unnamed.end.min(list.entries.get(next).map_or(u64::MAX, |it| it.start.into()));
             let Some(&entry) = list.entries[..next].last() else { continue };
             let (start, end) =
                 (u64::from(entry.start), u64::from(entry.start) + u64::from(entry.size));
             if offset < end {
-                let range = start.max(unnamed.start)..end.min(unnamed.end);
-                return (range, list.symbol(file, entry).map(demangle));
+                return (start.max(unnamed.start)..end.min(unnamed.end), Some((position, entry)));
             }
             unnamed.start = unnamed.start.max(end);
         }
@@ -97,34 +120,53 @@ impl Table {
         let is_meant = |symbol: String| {
             symbol == wanted || (symbol.contains(last_word) && demangle(symbol) == wanted)
         };
-        let found = self.lists.iter().flat_map(|list| {
-            list.entries.iter().filter(|&&it| list.symbol(file, it).is_some_and(is_meant))
-        });
-        let mut offsets = Vec::from_iter(found.map(|it| u64::from(it.start)));
+        let mut lookup = Lookup::new(file, Window::wide);
+        let mut offsets = Vec::new();
+        for list in &self.lists {
+            let mut entries = list.entries.clone();
+            entries.sort_unstable_by_key(|it| it.name);
+            entries.retain(|&it| lookup.symbol(list, it).is_some_and(is_meant));
+            offsets.extend(entries.iter().map(|it| u64::from(it.start)));
+        }
         offsets.sort_unstable();
         offsets.dedup();
         offsets
     }
 }
 
-/// Up to the byte `end`. A longer text is cut off.
-fn read_text(file: &File, at: u64, end: u8) -> Option<String> {
-    let mut bytes = Vec::new();
-    for length in [256, MAX_SYMBOL_BYTES] {
-        bytes.resize(length, 0);
-        let read = file.read_at(&mut bytes, at).ok()?;
-        bytes.truncate(bytes[..read].iter().position(|&it| it == end).unwrap_or(read));
-        if bytes.len() < length {
-            break;
-        }
+impl<'a> Lookup<'a> {
+    fn new(file: &'a File, window: fn(&'a File) -> Window<'a>) -> Self {
+        Self { strings: window(file), records: window(file) }
     }
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+
+    fn symbol(&mut self, list: &List, entry: Entry) -> Option<String> {
+        let at = match &list.names {
+            Names::Strings(start) => start.checked_add(entry.name.into())?,
+            Names::Go(names) => names.position(&mut self.records, entry.name)?,
+        };
+        self.strings.text(at, 0)
+    }
 }
 
-fn read_value<T: object::Pod>(file: &File, at: u64) -> Option<T> {
-    let mut bytes = vec![0; size_of::<T>()];
-    file.read_exact_at(&mut bytes, at).ok()?;
-    Some(*object::pod::from_bytes(&bytes).ok()?.0)
+impl List {
+    /// How many entries start at or before the offset. A table is seldom in the cache, and
+    /// functions are spread evenly, so a guess saves most of a binary search's misses.
+    fn rank(&self, offset: u64) -> usize {
+        let (all, is_before) = (&self.entries[..], |it: &Entry| u64::from(it.start) <= offset);
+        let (Some(first), Some(last)) = (all.first(), all.last()) else { return 0 };
+        let into = offset.clamp(first.start.into(), last.start.into()) - u64::from(first.start);
+        let guess = (into * all.len() as u64 / (u64::from(last.start - first.start) + 1)) as usize;
+        let (mut low, mut high, mut step) = (guess, guess + 1, 2);
+        while (low > 0 && !is_before(&all[low])) || all.get(high).is_some_and(is_before) {
+            (low, high) = if is_before(&all[low]) {
+                (high, all.len().min(high + step))
+            } else {
+                (low.saturating_sub(step), low)
+            };
+            step *= 4;
+        }
+        low + all[low..high].partition_point(is_before)
+    }
 }
 
 /// Goes through an array in the file, a piece at a time.
@@ -162,9 +204,25 @@ mod tests {
         let code = maps.iter().find(|it| (it.start..it.end).contains(&address)).unwrap();
         let offset = address - code.start + code.offset;
         assert_eq!(table.offsets_of(&file, name), [offset]);
-        let (range, found) = table.function_at(&file, offset + 1);
+        let [(_, None), (range, found)] = &table.functions_at(&file, &[0, offset, offset + 1])[..]
+        else {
+            panic!()
+        };
         assert_eq!((range.start, found.as_deref()), (offset, Some(name)));
-        assert_eq!(table.function_at(&file, 0).1, None);
+    }
+
+    #[test]
+    fn the_guess_ends_where_a_binary_search_does() {
+        let mut random = fastrand::Rng::with_seed(6);
+        for _ in 0..2000 {
+            let (count, mut number) = (random.usize(..60), || random.u32(..) >> random.u8(..32));
+            let mut entries =
+                Vec::from_iter((0..count).map(|_| Entry { start: number(), size: 1, name: 0 }));
+            entries.sort_by_key(|it| it.start);
+            let offset = u64::from(number());
+            let expected = entries.partition_point(|it| u64::from(it.start) <= offset);
+            assert_eq!(List { entries, names: Names::Strings(0) }.rank(offset), expected);
+        }
     }
 
     #[test]
@@ -181,7 +239,7 @@ mod tests {
             }
             file.write_all_at(&bytes, 0).unwrap();
             let (table, offset) = (Table::read(&file), random.u64(..bytes.len() as u64));
-            assert!(table.function_at(&file, offset).0.contains(&offset));
+            assert!(table.functions_at(&file, &[offset])[0].0.contains(&offset));
             with_functions += table.lists.len();
         }
         assert!(with_functions > 100);

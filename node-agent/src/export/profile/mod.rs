@@ -4,6 +4,7 @@ pub mod folded;
 mod otlp;
 mod pprof;
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use foldhash::fast::RandomState;
@@ -16,11 +17,17 @@ pub use self::pprof::Pprof;
 /// What stands for the kernel among the files.
 pub const KERNEL: &str = "[kernel]";
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq)]
 struct Function {
     name: Box<str>,
     file: Arc<str>,
     is_named: bool,
+}
+
+impl Hash for Function {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -171,10 +178,15 @@ impl Tables {
 
     /// The number of each frame's function, which is also that of its location.
     fn functions(&mut self, frames: &[Frame]) -> Vec<usize> {
-        let number = |frame: &Frame| {
-            let (name, file) = (self.string(frame.name()), self.string(frame.file()));
-            self.functions.insert_full((name, self.files.insert_full(file).0 + 1)).0 + 1
-        };
-        frames.iter().map(number).collect()
+        let mut numbers = Vec::with_capacity(frames.len());
+        for same in frames.chunk_by(|a, b| a.0.file == b.0.file) {
+            let file = self.string(same[0].file());
+            let file = self.files.insert_full(file).0 + 1;
+            for frame in same {
+                let name = self.string(frame.name());
+                numbers.push(self.functions.insert_full((name, file)).0 + 1);
+            }
+        }
+        numbers
     }
 }

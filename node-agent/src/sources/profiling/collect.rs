@@ -3,11 +3,14 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use foldhash::{HashMap, HashSet};
 use podpmu_pmu::cgroup::{CgroupId, Tree};
-use podpmu_pmu::monotonic_nanos;
+use podpmu_pmu::process::{self, Mapping};
 use podpmu_pmu::sampling::{Access, MemoryNodes, Record, Sample};
+use podpmu_pmu::{Problem, Reason, monotonic_nanos};
 
-use super::files::Files;
+use super::files::{Door, Files, Visit};
+use super::names::{Names, Question};
 use super::processes::Processes;
 use super::recording::Recording;
 use super::{Container, Profiler};
@@ -18,10 +21,14 @@ use crate::plan::sampling::Measure;
 const ROUND: Duration = Duration::from_millis(200);
 /// Nanoseconds that the engine gets to select a new cgroup before its samples are judged.
 const LAG: u64 = 10_000_000;
+/// A file that has been opened before is asked for new names in every so many rounds.
+const NAMING_ROUNDS: u64 = 10;
 /// A profile leaves early at this size, so that it fits in any Collector's request.
 const MAX_PROFILE_BYTES: usize = 512 << 10;
 /// All leave early when they have this together.
-const MAX_NODE_BYTES: usize = 16 << 20;
+const MAX_NODE_BYTES: usize = 12 << 20;
+/// Of one container in one round. Its other processes are looked at one by one.
+const MAX_MAPPINGS_AHEAD: usize = 10_000;
 
 /// What a round has led to.
 #[derive(Default)]
@@ -35,41 +42,47 @@ impl Profiler {
     /// With `to_the_end` it leaves no sample for the next round.
     pub fn collect(&mut self, tree: &Tree, to_the_end: bool) -> Outcome {
         let mut outcome = Outcome::default();
-        let (Some(files), Some(due)) = (&mut self.files, &mut self.due) else { return outcome };
+        let Some(due) = &mut self.due else { return outcome };
         *due = Instant::now() + ROUND;
         // Whatever led to a record of this time or before was written before the rings are read.
         let until = monotonic_nanos().saturating_sub(if to_the_end { 0 } else { LAG });
-        self.processes.execs.extend(self.samplers.fetch());
+        self.samplers.fetch();
         self.owners.start_round();
-        let mut touched = Vec::new();
+        let mut seen = self.look_ahead(tree);
+        let Some(files) = &mut self.files else { return outcome };
         self.samplers.take_until(until, |measure, time, record| match (measure, record) {
             (Some(measure), Record::Sample(sample)) => {
-                let Some(key) = self.owners.of(sample.cgroup, tree) else { return };
-                if let Some(container) = self.containers.get_mut(&key) {
-                    container.file(measure, time, &sample, &mut self.processes, files, &self.nodes);
-                    touched.extend((touched.last() != Some(&key)).then_some(key));
+                let owner = self.owners.of(sample.cgroup, tree);
+                if let Some(container) = owner.and_then(|it| self.containers.get_mut(&it)) {
+                    let look = |door: &mut Door, thread| {
+                        seen.remove(&thread).or_else(|| files.mappings(door, thread))
+                    };
+                    container.file(measure, time, &sample, &mut self.processes, look, &self.nodes);
                 }
             }
             (_, record) => self.processes.apply(time, record),
         });
-        touched.sort_unstable();
-        touched.dedup();
-        for &key in &touched {
-            let Some(container) = self.containers.get_mut(&key) else { continue };
-
-            for recording in &mut container.recordings {
-                let with_kernel = container.views.iter().any(|it| it.kernel_frames);
-                recording.name_places(&mut self.names, files, &mut container.door, with_kernel);
-            }
-            outcome.status_may_differ |= container.door.take_news();
-            outcome.full.extend((container.bytes() > MAX_PROFILE_BYTES).then_some(key));
-        }
-        if !touched.is_empty()
-            && self.containers.values().map(Container::bytes).sum::<usize>() > MAX_NODE_BYTES
-        {
-            outcome.full =
-                self.containers.iter().filter(|it| it.1.bytes() > 0).map(|it| *it.0).collect();
-        }
+        let all_are_full =
+            self.containers.values().map(Container::bytes).sum::<usize>() > MAX_NODE_BYTES;
+        let most = if all_are_full { 0 } else { MAX_PROFILE_BYTES };
+        outcome
+            .full
+            .extend(self.containers.iter().filter(|it| it.1.bytes() > most).map(|it| *it.0));
+        self.rounds += 1;
+        let is_due = |key: CgroupId, it: &Container| {
+            (self.rounds + key).is_multiple_of(NAMING_ROUNDS)
+                || it.recordings.iter().any(Recording::has_new_code)
+        };
+        let (urgent, others): (Vec<_>, Vec<_>) =
+            self.containers.iter_mut().partition(|it| to_the_end || it.1.bytes() > most);
+        name_places(urgent.into_iter().map(|it| it.1), &mut self.names, files, None);
+        let others = others.into_iter().filter(|it| is_due(*it.0, it.1));
+        name_places(
+            others.map(|it| it.1),
+            &mut self.names,
+            files,
+            Some(Instant::now() + ROUND / 2),
+        );
         for key in self.regions.watched() {
             if let Some(container) = self.containers.get_mut(&key) {
                 let pids = container.cgroups.iter().flat_map(|&it| tree.extent(it).processes());
@@ -80,11 +93,53 @@ impl Profiler {
                     files,
                     &mut container.door,
                 );
-                outcome.status_may_differ |= container.door.take_news();
             }
         }
+        self.containers
+            .values_mut()
+            .for_each(|it| outcome.status_may_differ |= it.door.take_news());
         self.processes.end_round(until);
         outcome
+    }
+
+    /// Notes which processes are about to run another program, and gives the mappings of the
+    /// threads that are sampled for the first time. On a busy node each wait for the inspector
+    /// takes a time slice, so these are read in one go.
+    fn look_ahead(&mut self, tree: &Tree) -> HashMap<u32, Vec<Mapping>> {
+        let (mut met, mut wanted) = (HashSet::default(), HashMap::<_, Vec<_>>::default());
+        for (time, record) in self.samplers.waiting() {
+            match record {
+                Record::Named { pid, by_exec: true, .. } => {
+                    drop(self.processes.execs.insert(pid, time))
+                }
+                Record::Forked { pid, parent_pid, .. } if pid != parent_pid => {
+                    drop(met.insert(pid))
+                }
+                Record::Sample(it) if self.processes.is_unknown(it.pid) && met.insert(it.pid) => {
+                    self.owners
+                        .of(it.cgroup, tree)
+                        .into_iter()
+                        .for_each(|key| wanted.entry(key).or_default().push(it.tid));
+                }
+                _ => {}
+            }
+        }
+        let Some(files) = self.files.as_mut().filter(|_| !wanted.is_empty()) else {
+            return HashMap::default();
+        };
+        let jobs = self.containers.iter_mut().filter_map(|(key, container)| {
+            let (threads, mut room) = (wanted.remove(key)?, MAX_MAPPINGS_AHEAD);
+            let look = move |visit: &mut Visit<'_>| {
+                let read = |thread| {
+                    let mappings = visit.note(process::mappings(thread)).unwrap_or_default();
+                    room = room.checked_sub(mappings.len())?;
+                    Some((thread, mappings))
+                };
+                Vec::from_iter(threads.into_iter().map_while(read))
+            };
+            Some((&mut container.door, look))
+        });
+        files.run_all(jobs.collect(), None).into_iter().flatten().flatten().collect()
     }
 
     /// Counts the samples of a workload that cannot be named as lost.
@@ -93,6 +148,35 @@ impl Profiler {
             self.containers.get_mut(&key).into_iter().flat_map(|it| it.recordings.drain(..))
         {
             self.samplers.count_as_lost(&recording.measure, recording.len());
+        }
+    }
+}
+
+/// With a `deadline`, what is not reached waits for another round. Without, it stays unnamed.
+fn name_places<'a>(
+    containers: impl Iterator<Item = &'a mut Container>,
+    names: &mut Names,
+    files: &mut Files,
+    deadline: Option<Instant>,
+) {
+    let (mut jobs, mut asking) = (Vec::new(), Vec::new());
+    for Container { views, recordings, door, .. } in containers {
+        let with_kernel = views.iter().any(|it| it.kernel_frames);
+        let questions = Vec::from_iter(
+            recordings.iter_mut().flat_map(|it| it.questions(names, files, with_kernel)),
+        );
+        if !questions.is_empty() {
+            let ask = |visit: &mut Visit<'_>| {
+                Vec::from_iter(questions.into_iter().map(|it: Question| it.ask(visit)))
+            };
+            jobs.push((door, ask));
+            asking.push(recordings);
+        }
+    }
+    for (recordings, answers) in asking.into_iter().zip(files.run_all(jobs, deadline)) {
+        if answers.is_some() || deadline.is_none() {
+            let mut answers = answers.into_iter().flatten();
+            recordings.iter_mut().for_each(|it| it.settle(&mut answers, names));
         }
     }
 }
@@ -108,11 +192,16 @@ impl Container {
         time: u64,
         sample: &Sample<'_>,
         processes: &mut Processes,
-        files: &mut Files,
+        mut look: impl FnMut(&mut Door, u32) -> Option<Vec<Mapping>>,
         nodes: &MemoryNodes,
     ) {
         let &Sample { pid, tid, cpu, .. } = sample;
         let Some(value) = measure.value_of(sample) else { return };
+        if pid == 0 {
+            let (message, remedy) =
+                ("the processes are outside the agent's PID namespace", "Run it in the host's.");
+            self.door.complain(Problem::new(Reason::PermissionDenied, message, remedy));
+        }
         let (process, thread) = (processes.name(pid, time), processes.name(tid, time));
         if !self
             .views
@@ -121,7 +210,7 @@ impl Container {
         {
             return;
         }
-        let mut look = |thread| files.mappings(&mut self.door, thread);
+        let mut look = |thread| look(&mut self.door, thread);
         let maps = processes.maps(pid, tid, time, &mut look);
         let mut labels =
             Labels { pid, tid, process, thread, cpu, area: None, node: None, source: None };

@@ -1,15 +1,15 @@
 //! Finds a region's two functions in a process, and keeps probes on them.
 
 use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, LazyLock};
 
 use foldhash::HashMap;
 use podpmu_crds::Marker as Function;
 use podpmu_pmu::counters::{Marker, Probe};
 use podpmu_pmu::{Problem, Reason};
 
-use super::files::{Door, Files, content_of};
+use super::bin::Bin;
+use super::files::{Door, Files, Visit, content_of};
 use super::processes::{Image, Maps};
 
 const MAX_PROBES: usize = 1024;
@@ -27,17 +27,15 @@ impl PartialEq for Place {
     }
 }
 
-type Counted = (Probe, Arc<()>);
+static PROBES: LazyLock<Bin> = LazyLock::new(|| Bin::new("probes"));
 
-/// One region's probes in one process. They are taken out in the background, since that is slow.
-pub struct Probes {
-    all: Vec<Counted>,
-    bin: Sender<Vec<Counted>>,
-}
+/// One region's probes in one process, the end's first.
+pub struct Probes(Vec<(Probe, Arc<()>)>);
 
 impl Drop for Probes {
     fn drop(&mut self) {
-        self.bin.send(std::mem::take(&mut self.all)).ok();
+        // The start goes first, so that few threads are left within the region.
+        self.0.drain(..).rev().for_each(|it| PROBES.put(it));
     }
 }
 
@@ -46,20 +44,13 @@ pub struct Markers {
     uprobe: u32,
     /// By a file's content and a symbol.
     offsets: HashMap<(u64, String), Vec<u64>>,
-    bin: Sender<Vec<Counted>>,
     /// Each probe holds a clone until it is out.
     census: Arc<()>,
 }
 
 impl Markers {
     pub fn new(uprobe: u32) -> Self {
-        let (bin, rubbish) = channel();
-        // Without the thread, sending fails and drops them there and then.
-        std::thread::Builder::new()
-            .name("probes".into())
-            .spawn(|| rubbish.into_iter().for_each(drop))
-            .ok();
-        Self { uprobe, offsets: HashMap::default(), bin, census: Arc::default() }
+        Self { uprobe, offsets: HashMap::default(), census: Arc::default() }
     }
 
     pub fn find(
@@ -96,18 +87,20 @@ impl Markers {
         files: &mut Files,
         door: &mut Door,
     ) -> Option<Vec<u64>> {
-        let path = image.file.path.clone();
-        let content = image.content.get().or_else(|| {
-            files.with_mapped(door, pid, &image.file, move |_, file| content_of(file, &path))
-        })?;
+        let mapped = image.file.clone();
+        let identify =
+            move |visit: &mut Visit<'_>| content_of(&visit.open(pid, &mapped)?, &mapped.path).ok();
+        let content = image.content.get().or_else(|| files.run(door, identify))?;
         image.content.set(Some(content));
         let key = (content, symbol.to_owned());
         if !self.offsets.contains_key(&key) {
-            let (path, symbol) = (image.file.path.clone(), key.1.clone());
-            let (_, mut offsets) =
-                files.with_mapped(door, pid, &image.file, move |shelf, file| {
-                    shelf.with_table(file, &path, |it| it.offsets_of(file, &symbol))
-                })?;
+            let (mapped, symbol) = (image.file.clone(), key.1.clone());
+            let (_, mut offsets) = files.run(door, move |visit| {
+                let file = visit.open(pid, &mapped)?;
+                visit.note(
+                    visit.shelf.with_table(&file, &mapped.path, |it| it.offsets_of(&file, &symbol)),
+                )
+            })?;
             offsets.truncate(MAX_FUNCTIONS + 1);
             if self.offsets.len() >= MAX_REMEMBERED {
                 self.offsets.clear();
@@ -148,19 +141,19 @@ impl Markers {
                 remedy,
             ));
         }
-        let mut probes = Probes { all: Vec::new(), bin: self.bin.clone() };
+        let mut probes = Probes(Vec::new());
         // The end first: a start that was missed leaves nothing open.
         for (places, marker) in places.iter().zip(markers).rev() {
             for Place(image, offset) in places {
                 let (uprobe, marker, offset) = (self.uprobe, marker.clone(), *offset);
-                let attach =
-                    move |_: &_, file: &_| Ok(Probe::attach(uprobe, &marker, file, offset, pid));
-                let Some(probe) =
-                    files.with_mapped(door, pid, &image.file, attach).transpose()?.flatten()
-                else {
+                let mapped = image.file.clone();
+                let attach = move |visit: &mut Visit<'_>| {
+                    Some(Probe::attach(uprobe, &marker, &visit.open(pid, &mapped)?, offset, pid))
+                };
+                let Some(probe) = files.run(door, attach).transpose()?.flatten() else {
                     return Ok(None);
                 };
-                probes.all.push((probe, Arc::clone(&self.census)));
+                probes.0.push((probe, Arc::clone(&self.census)));
             }
         }
         Ok(Some(probes))

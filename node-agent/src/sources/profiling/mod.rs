@@ -6,6 +6,7 @@
 //!             └─────► regions ───┘
 //! ```
 
+mod bin;
 mod collect;
 mod files;
 mod markers;
@@ -68,6 +69,7 @@ pub struct Profiler {
     names: Names,
     nodes: MemoryNodes,
     metrics: Metrics,
+    rounds: u64,
     /// When to empty the rings, if none fills up before.
     pub due: Option<Instant>,
     /// How often the node's own series are due.
@@ -87,6 +89,7 @@ impl Profiler {
             names: Names::default(),
             nodes: MemoryNodes::default(),
             metrics: Metrics::default(),
+            rounds: 0,
             due: None,
             interval: None,
         })
@@ -190,9 +193,13 @@ impl Profiler {
         if container.views.is_empty() {
             container.ledger.read_at = unix_nanos();
         }
-        container
-            .recordings
-            .retain(|it| views.iter().any(|view| Rc::ptr_eq(&view.measure, &it.measure)));
+        let is_over =
+            |it: &mut Recording| !views.iter().any(|view| Rc::ptr_eq(&view.measure, &it.measure));
+        for recording in container.recordings.extract_if(.., is_over) {
+            // Its name had not come yet. That is a loss only if the event is still wanted.
+            let successor = views.iter().find(|it| it.measure.name == recording.measure.name);
+            successor.inspect(|it| self.samplers.count_as_lost(&it.measure, recording.len()));
+        }
         if views.is_empty() && !has_regions {
             container.door = Door::default();
         }

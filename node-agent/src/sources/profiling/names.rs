@@ -2,26 +2,75 @@
 
 use std::collections::BTreeMap;
 use std::io::BufReader;
-use std::rc::Rc;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use podpmu_pmu::process::MappedFile;
 
-use super::files::{Door, Files};
+use super::files::{Files, Visit};
 use super::processes::Image;
 use crate::export::profile::Frame;
 use crate::symbols::KernelSymbols;
 
-const MAX_KNOWN_BYTES: usize = 12 << 20;
+const MAX_KNOWN_BYTES: usize = 8 << 20;
+const FULL_LIFETIME: Duration = Duration::from_secs(60);
 /// Modules come and go.
 const KERNEL_LIFETIME: Duration = Duration::from_secs(600);
+
+/// Sorted addresses whose names only a container's file has.
+pub struct Question {
+    /// For a JIT, the process.
+    pub thread: u32,
+    /// Absent for a JIT.
+    pub file: Option<MappedFile>,
+    pub label: Arc<str>,
+    pub addresses: Vec<u64>,
+}
+
+/// The functions that have those addresses, in their order.
+pub struct Answer {
+    content: Option<u64>,
+    functions: Vec<(Range<u64>, Frame)>,
+}
+
+impl Answer {
+    /// Call it with the addresses in order, and one `cursor` that starts at 0.
+    pub fn frame_at(&self, address: u64, cursor: &mut usize) -> Option<&Frame> {
+        *cursor += self.functions[*cursor..].iter().position(|it| address < it.0.end)?;
+        Some(&self.functions[*cursor].1)
+    }
+}
+
+impl Question {
+    pub fn ask(self, visit: &mut Visit<'_>) -> Option<Answer> {
+        let found = if let Some(mapped) = &self.file {
+            let file = visit.open(self.thread, mapped)?;
+            let found = visit
+                .shelf
+                .with_table(&file, &mapped.path, |it| it.functions_at(&file, &self.addresses));
+            found.map(|(content, functions)| (Some(content), functions))
+        } else {
+            let file = visit.open_perf_map(self.thread)?;
+            visit.shelf.with_jit_map(&file, |map| {
+                let name = |&it: &u64| (it..it.saturating_add(1), map.function_at(&file, it));
+                (None, self.addresses.iter().map(name).collect())
+            })
+        };
+        let (content, functions) = visit.note(found)?;
+        let functions =
+            functions.into_iter().map(|(range, name)| (range, Frame::new(name, &self.label)));
+        Some(Answer { content, functions: functions.collect() })
+    }
+}
 
 #[derive(Default)]
 pub struct Names {
     /// By a file's content, and then by where a function starts: its end, and its frame.
     known: HashMap<u64, BTreeMap<u64, (u64, Frame)>>,
     known_bytes: usize,
+    full_since: Option<Instant>,
     kernel: Option<(KernelSymbols, Instant)>,
 }
 
@@ -52,54 +101,21 @@ impl Names {
         (offset < *end).then_some(frame)
     }
 
-    /// One frame for each offset in the file.
-    pub fn of_file(
-        &mut self,
-        files: &mut Files,
-        door: &mut Door,
-        thread: u32,
-        image: &Rc<Image>,
-        offsets: Vec<u64>,
-    ) -> Vec<Frame> {
-        let (path, label, count) =
-            (image.file.path.clone(), Arc::clone(&image.label), offsets.len());
-        let found = files.with_mapped(door, thread, &image.file, move |shelf, file| {
-            shelf.with_table(file, &path, |table| {
-                let mut functions: Vec<(std::ops::Range<u64>, Frame)> = Vec::new();
-                for offset in offsets {
-                    let same = functions.last().filter(|it| it.0.contains(&offset)).cloned();
-                    functions.push(same.unwrap_or_else(|| {
-                        let (range, name) = table.function_at(file, offset);
-                        (range, Frame::new(name, &label))
-                    }));
-                }
-                functions
-            })
-        });
-        let Some((content, functions)) = found else {
-            return vec![Frame::new(None, &image.label); count];
-        };
+    pub fn learn(&mut self, image: &Image, answer: &Answer) {
+        let Some(content) = answer.content else { return };
         image.content.set(Some(content));
         if self.known_bytes > MAX_KNOWN_BYTES {
-            (self.known, self.known_bytes) = Default::default();
+            // The functions met first are mostly the hot ones, so they stay for a while.
+            if self.full_since.get_or_insert_with(Instant::now).elapsed() < FULL_LIFETIME {
+                return;
+            }
+            (self.known, self.known_bytes, self.full_since) = Default::default();
         }
         let known = self.known.entry(content).or_default();
-        for (range, frame) in &functions {
+        for (range, frame) in &answer.functions {
             if known.insert(range.start, (range.end, frame.clone())).is_none() {
                 self.known_bytes += frame.bytes();
             }
         }
-        functions.into_iter().map(|it| it.1).collect()
     }
-}
-
-/// Not remembered, since a runtime puts other code in the same place.
-pub fn of_jit(files: &mut Files, door: &mut Door, thread: u32, addresses: Vec<u64>) -> Vec<Frame> {
-    let (count, file) = (addresses.len(), Arc::from("[jit]"));
-    let names = files.run(door, move |shelf| {
-        shelf.with_jit_map(thread, |map, file| {
-            Vec::from_iter(addresses.into_iter().map(|it| map.function_at(file, it)))
-        })
-    });
-    names.unwrap_or_else(|| vec![None; count]).into_iter().map(|it| Frame::new(it, &file)).collect()
 }

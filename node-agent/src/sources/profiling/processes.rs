@@ -18,8 +18,10 @@ use crate::export::profile::KERNEL;
 const AFTERLIFE: u64 = 1_000_000_000;
 /// Nanoseconds between two looks at one process.
 const LOOK_AGAIN: u64 = 1_000_000_000;
-/// Of one process; twice the kernel's usual limit.
-const MAX_AREAS: usize = 1 << 17;
+/// Of all processes' maps together. Past it the largest are forgotten, and looked up when sampled.
+const MAX_BYTES: usize = 16 << 20;
+/// Larger maps are not copied for a child, nor followed for a process that was never sampled.
+const LARGE_BYTES: usize = 256 << 10;
 
 /// A file, or a kind of memory, that is mapped.
 pub struct Image {
@@ -60,9 +62,16 @@ pub struct Area {
     pub image: Rc<Image>,
 }
 
+impl Area {
+    fn bytes(&self) -> usize {
+        96 + self.image.label.len()
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Maps {
     by_start: BTreeMap<u64, Area>,
+    bytes: usize,
     /// Changes whenever code is mapped.
     pub edition: u64,
 }
@@ -86,19 +95,23 @@ impl Maps {
         {
             let old = old.clone();
             self.by_start.remove(&old_start);
+            self.bytes -= old.bytes();
             if old.end > new.end {
-                self.by_start.insert(
+                self.add(
                     new.end,
                     Area { offset: old.offset.wrapping_add(new.end - old_start), ..old.clone() },
                 );
             }
             if old_start < start {
-                self.by_start.insert(old_start, Area { end: start, ..old });
+                self.add(old_start, Area { end: start, ..old });
             }
         }
-        if self.by_start.len() < MAX_AREAS {
-            self.by_start.insert(start, new);
-        }
+        self.add(start, new);
+    }
+
+    fn add(&mut self, start: u64, area: Area) {
+        self.bytes += area.bytes();
+        self.by_start.insert(start, area);
     }
 }
 
@@ -122,6 +135,8 @@ pub struct Processes {
     /// Only those of this round: a file's number may soon be another's.
     images: HashMap<MappedFile, Rc<Image>>,
     serial: u64,
+    /// No less than all maps take.
+    bytes: usize,
     /// Whether to keep what is not code.
     pub with_data: bool,
 }
@@ -129,10 +144,17 @@ pub struct Processes {
 impl Processes {
     pub fn apply(&mut self, time: u64, record: Record<'_>) {
         match record {
+            // All that are outside our PID namespace share this ID.
+            Record::Named { pid: 0, .. } | Record::Forked { pid: 0, .. } => {}
             Record::Mapped { pid, mapping } => {
-                if let Some(mut maps) = self.all.get_mut(&pid).and_then(|it| it.maps.take()) {
-                    self.map(Rc::make_mut(&mut maps), mapping);
-                    self.all.entry(pid).or_default().maps = Some(maps);
+                let Some(process) = self.all.get_mut(&pid) else { return };
+                let Some(maps) = process.maps.take() else { return };
+                if maps.bytes > LARGE_BYTES
+                    && (Rc::strong_count(&maps) > 1 || process.looked_at.is_none())
+                {
+                    *process = Process::default();
+                } else {
+                    self.extend(pid, maps, [mapping]);
                 }
             }
             Record::Named { pid, tid, name, by_exec } => {
@@ -176,6 +198,37 @@ impl Processes {
         }
     }
 
+    fn extend(
+        &mut self,
+        pid: u32,
+        mut maps: Rc<Maps>,
+        mappings: impl IntoIterator<Item = Mapping>,
+    ) -> Option<Rc<Maps>> {
+        let unshared = if Rc::strong_count(&maps) == 1 { maps.bytes } else { 0 };
+        mappings.into_iter().for_each(|it| self.map(Rc::make_mut(&mut maps), it));
+        self.bytes += maps.bytes.saturating_sub(unshared);
+        self.all.entry(pid).or_default().maps = Some(maps);
+        if self.bytes > MAX_BYTES {
+            self.shed();
+        }
+        self.all.get(&pid)?.maps.clone()
+    }
+
+    /// Down to three quarters, so that it is not needed again at once.
+    fn shed(&mut self) {
+        let share = |it: &Process| it.maps.as_ref().map_or(0, |it| it.bytes / Rc::strong_count(it));
+        let mut all = Vec::from_iter(self.all.values_mut().map(|it| (share(it), it)));
+        all.sort_unstable_by_key(|it| it.0);
+        self.bytes = 0;
+        for (bytes, process) in all {
+            if self.bytes + bytes > MAX_BYTES / 4 * 3 {
+                (process.maps, process.parent) = (None, None);
+            } else {
+                self.bytes += bytes;
+            }
+        }
+    }
+
     fn map(&mut self, maps: &mut Maps, Mapping { start, end, offset, executable, file }: Mapping) {
         if start < end && (executable || self.with_data) {
             self.serial += 1;
@@ -200,6 +253,12 @@ impl Processes {
             })
             .unwrap_or_default()
         })
+    }
+
+    /// Whether [`Self::maps`] would have to look.
+    pub fn is_unknown(&self, pid: u32) -> bool {
+        !self.execs.contains_key(&pid)
+            && self.all.get(&pid).is_none_or(|it| it.maps.is_none() && it.looked_at.is_none())
     }
 
     /// `look` reads the mappings of a thread as they are now.
@@ -270,10 +329,8 @@ impl Processes {
             self.ended.extend(process.maps.is_none().then_some((pid, time)));
             return None;
         };
-        let mut maps = process.maps.take().unwrap_or_default();
-        found.into_iter().for_each(|it| self.map(Rc::make_mut(&mut maps), it));
-        self.all.entry(pid).or_default().maps = Some(Rc::clone(&maps));
-        Some(maps)
+        let maps = process.maps.take().unwrap_or_default();
+        self.extend(pid, maps, found)
     }
 }
 
@@ -319,6 +376,22 @@ mod tests {
         assert_eq!(seen(&mut processes, 2, 8), "- - next+0");
         processes.end_round(2 * AFTERLIFE);
         assert_eq!((processes.all.len(), processes.names.len()), (1, 0));
+    }
+
+    #[test]
+    fn no_process_can_make_the_maps_outgrow_their_limit() {
+        let mut processes = Processes::default();
+        for (pid, areas) in (2..200).map(|it| (it, 2000)).chain([(200, 100_000), (201, 1)]) {
+            processes
+                .apply(1, Record::Named { pid, tid: pid, name: Name::default(), by_exec: true });
+            (0..areas).for_each(|at| {
+                processes
+                    .apply(1, Record::Mapped { pid, mapping: mapping(40 * at, 40 * at + 39, "a") })
+            });
+        }
+        let kept = processes.all.values().filter_map(|it| it.maps.as_ref());
+        assert!((MAX_BYTES / 2..=MAX_BYTES).contains(&kept.map(|it| 97 * it.by_start.len()).sum()));
+        assert_eq!(seen(&mut processes, 201, 2), "a+10 a+20 a+30");
     }
 
     #[test]

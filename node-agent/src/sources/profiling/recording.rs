@@ -9,8 +9,8 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use podpmu_pmu::sampling::{Chain, Rate};
 
-use super::files::{Door, Files};
-use super::names::{self, Names};
+use super::files::Files;
+use super::names::{Answer, Names, Question};
 use super::processes::{Image, Maps};
 use crate::export::profile::{Frame, KERNEL, Labels, Profile, Sample};
 use crate::plan::sampling::{Measure, View, serves};
@@ -109,7 +109,7 @@ impl Recording {
         for (depth, address) in chain.user().enumerate() {
             match maps.and_then(|it| it.at(address)).filter(|it| it.0.executable) {
                 Some((area, _)) if area.image.is_jit() => {
-                    self.push(Space::Jit(labels.pid), address, labels.tid, None)
+                    self.push(Space::Jit(labels.pid), address, labels.pid, None)
                 }
                 Some((area, offset)) => self.push(
                     Space::Image(area.image.serial),
@@ -131,6 +131,7 @@ impl Recording {
         let frame = *self.places.entry((space, address)).or_insert_with(|| {
             let position = self.frames.len() as u32;
             self.frames.push(Frame::unknown());
+            self.bytes += 48;
             let new = || Unnamed { thread, image: image.cloned(), addresses: Vec::new() };
             self.unnamed.entry(space).or_insert_with(new).addresses.push((address, position));
             position
@@ -138,47 +139,74 @@ impl Recording {
         self.stack.push(frame);
     }
 
-    /// Call it soon after the samples, while their processes are most likely still there.
-    pub fn name_places(
+    /// Whether a file is yet to be opened for the first time, while its process may still be there.
+    pub fn has_new_code(&self) -> bool {
+        let is_new = |it: &Unnamed| {
+            it.image.as_ref().is_none_or(|it| it.file.inode != 0 && it.content.get().is_none())
+        };
+        self.unnamed
+            .iter()
+            .any(|(space, it)| matches!(space, Space::Image(_) | Space::Jit(_)) && is_new(it))
+    }
+
+    /// Names what needs no file, and gives a question for each file that has the rest.
+    pub fn questions(
         &mut self,
         names: &mut Names,
         files: &mut Files,
-        door: &mut Door,
         with_kernel: bool,
-    ) {
-        for (space, Unnamed { thread, image, mut addresses }) in std::mem::take(&mut self.unnamed) {
-            self.bytes += 40 * addresses.len();
-            if let Some(image) = &image {
-                addresses.retain(|&(offset, at)| {
-                    names
-                        .known(image, offset)
-                        .map(|it| self.frames[at as usize] = it.clone())
-                        .is_none()
-                });
-            }
+    ) -> Vec<Question> {
+        let mut questions = Vec::new();
+        self.unnamed.retain(|&space, Unnamed { thread, image, addresses }| {
+            let label = label_of(space, image.as_deref());
+            addresses.retain(|&(address, at)| {
+                let frame = match (space, &*image) {
+                    (Space::Kernel, _) => {
+                        let symbols = with_kernel.then(|| names.read_kernel(files));
+                        Some(Frame::new(
+                            symbols.and_then(|it| it.function_at(address)).map(Into::into),
+                            &label,
+                        ))
+                    }
+                    (Space::Mark, _) => Some(Frame::new(None, &MARKS[address as usize].into())),
+                    (_, Some(image)) if image.file.inode == 0 => Some(Frame::new(None, &label)),
+                    (_, image) => image.as_ref().and_then(|it| names.known(it, address)).cloned(),
+                };
+                self.bytes += frame.as_ref().map_or(0, |it| it.name().len());
+                frame.map(|it| self.frames[at as usize] = it).is_none()
+            });
             addresses.sort_unstable();
-            let wanted = Vec::from_iter(addresses.iter().map(|it| it.0));
-            let frames = match (space, &image) {
-                _ if wanted.is_empty() => continue,
-                (Space::Kernel, _) => {
-                    let (symbols, file) =
-                        (with_kernel.then(|| names.read_kernel(files)), Arc::from(KERNEL));
-                    let name = |address| Some(symbols?.function_at(address)?.to_owned());
-                    wanted.into_iter().map(|it| Frame::new(name(it), &file)).collect()
-                }
-                (Space::Mark, _) => wanted
-                    .into_iter()
-                    .map(|it| Frame::new(None, &MARKS[it as usize].into()))
-                    .collect(),
-                (_, None) => names::of_jit(files, door, thread, wanted),
-                (_, Some(image)) if image.file.inode == 0 => {
-                    vec![Frame::new(None, &image.label); wanted.len()]
-                }
-                (_, Some(image)) => names.of_file(files, door, thread, image, wanted),
-            };
-            for ((_, at), frame) in addresses.into_iter().zip(frames) {
+            if !addresses.is_empty() {
+                let (file, addresses) = (
+                    image.as_ref().map(|it| it.file.clone()),
+                    addresses.iter().map(|it| it.0).collect(),
+                );
+                questions.push(Question { thread: *thread, file, label, addresses });
+            }
+            !addresses.is_empty()
+        });
+        questions
+    }
+
+    /// Takes one answer for each of the last questions. Code without one goes by its file.
+    pub fn settle(
+        &mut self,
+        answers: &mut impl Iterator<Item = Option<Answer>>,
+        names: &mut Names,
+    ) {
+        for (space, Unnamed { image, addresses, .. }) in std::mem::take(&mut self.unnamed) {
+            let (answer, label) = (answers.next().flatten(), label_of(space, image.as_deref()));
+            image.iter().zip(&answer).for_each(|(image, answer)| names.learn(image, answer));
+            let mut cursor = 0;
+            for (address, at) in addresses {
+                let frame = answer.as_ref().and_then(|it| it.frame_at(address, &mut cursor));
+                let frame = frame.cloned().unwrap_or_else(|| Frame::new(None, &label));
                 self.bytes += frame.name().len();
                 self.frames[at as usize] = frame;
+                if image.is_none() {
+                    // A JIT puts other code in the same place.
+                    self.places.remove(&(space, address));
+                }
             }
         }
     }
@@ -249,6 +277,13 @@ impl Recording {
             (Vec::from_iter(frames), Vec::from_iter(stacks), Vec::from_iter(self.labels));
         Some(Profile { name, unit, period, start, end, frames, stacks, labels, samples })
     }
+}
+
+fn label_of(space: Space, image: Option<&Image>) -> Arc<str> {
+    image.map_or_else(
+        || if space == Space::Kernel { KERNEL } else { "[jit]" }.into(),
+        |it| Arc::clone(&it.label),
+    )
 }
 
 /// Takes a program's frames, outermost first. The kernel does not say why it stopped, so this

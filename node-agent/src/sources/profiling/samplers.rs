@@ -112,19 +112,19 @@ impl Samplers {
         Ok(true)
     }
 
-    /// Gives each process that runs another program in the records that are now waiting, and when.
-    pub fn fetch(&mut self) -> impl Iterator<Item = (u32, u64)> {
+    pub fn fetch(&mut self) {
         let all = self
             .open
             .iter_mut()
             .map(|it| &mut it.sampler)
             .chain(self.watch.iter_mut().map(|it| &mut it.0));
         all.flat_map(|it| &mut it.rings).for_each(Ring::fetch);
-        let notices = self.watch.iter().flat_map(|it| &it.0.rings).flat_map(Ring::waiting);
-        notices.filter_map(|(time, record)| match record {
-            Record::Named { pid, by_exec: true, .. } => Some((pid, time)),
-            _ => None,
-        })
+    }
+
+    /// The fetched records that have not been taken, the notices of processes first.
+    pub fn waiting(&self) -> impl Iterator<Item = (u64, Record<'_>)> {
+        let all = self.watch.iter().map(|it| &it.0).chain(self.open.iter().map(|it| &it.sampler));
+        all.flat_map(|it| &it.rings).flat_map(Ring::waiting)
     }
 
     /// Gives the samples, and the notices of processes, in the order of their times.

@@ -26,6 +26,8 @@ pub const MAX_REGIONS: usize = 8;
 /// Slot 0 takes what belongs to nobody.
 const SLOTS: u32 = 1024;
 const FIRST_EVENT: usize = 4;
+/// Words of `struct thread` before its lines.
+const THREAD_HEADER: usize = 2;
 const FIRST_START: usize = 2;
 
 /// Whole calls, starts without an end, ends without a start, and calls that could not be followed.
@@ -43,6 +45,7 @@ pub struct RegionMeter {
     _counters: MapHandle,
     owners: MapHandle,
     rows: MapHandle,
+    generations: MapHandle,
     /// Each region's start and end.
     pub markers: Vec<[Marker; 2]>,
     groups: Vec<Rc<SharedGroup>>,
@@ -68,7 +71,7 @@ impl RegionMeter {
             let name = program.name().to_string_lossy().into_owned();
             program.set_autoload(name.starts_with("on_") || names.as_flattened().contains(&name));
         }
-        let thread_bytes = 8 * (1 + (FIRST_START + regions) * layout.width) as u32;
+        let thread_bytes = 8 * (THREAD_HEADER + (FIRST_START + regions) * layout.width) as u32;
         open.maps.threads.set_value_size(thread_bytes)?;
         open.maps.blank_thread.set_value_size(thread_bytes)?;
         open.maps.owners.set_max_entries(2 * SLOTS)?;
@@ -98,6 +101,7 @@ impl RegionMeter {
             _links: [loaded.progs.on_switch.attach()?, loaded.progs.on_exit.attach()?],
             owners: MapHandle::try_from(&loaded.maps.owners)?,
             rows: MapHandle::try_from(&loaded.maps.rows)?,
+            generations: MapHandle::try_from(&loaded.maps.generations)?,
             groups,
             layout,
             held: HashMap::default(),
@@ -138,6 +142,13 @@ impl RegionMeter {
             cgroups.iter().for_each(|id| drop(self.owners.delete(&id.to_le_bytes())));
             self.free.insert(0, slot);
         }
+    }
+
+    /// The calls that are under way count as skipped.
+    pub fn spoil_open_calls(&self, region: usize) {
+        let (key, mut generation) = ((region as u32).to_ne_bytes(), [0]);
+        self.generations.lookup_into(&key, &mut generation, MapFlags::ANY).ok();
+        self.generations.update(&key, &[generation[0].wrapping_add(1)], MapFlags::ANY).ok();
     }
 
     fn row(&self, workload: CgroupId, region: usize) -> Option<(Calls, Vec<u64>)> {

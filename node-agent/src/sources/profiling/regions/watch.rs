@@ -61,6 +61,8 @@ pub struct Watch {
     processes: HashMap<u32, Process>,
     /// When the current second began, and each marker's hits since.
     hits: (Instant, [u64; 2]),
+    /// Whether probes have been taken out of a living process, whose threads may be within.
+    has_left_threads: bool,
     pub account: Account,
     pub problem: Option<Problem>,
 }
@@ -73,6 +75,7 @@ impl Watch {
             state: State::Searching(Instant::now()),
             processes: HashMap::default(),
             hits: (Instant::now(), [0; 2]),
+            has_left_threads: false,
             account: Account::default(),
             problem: None,
         }
@@ -92,6 +95,7 @@ impl Watch {
             (self.state, self.problem) = (State::Searching(Instant::now()), None);
         }
         if both.is_none_or(|(old, new)| old.markers != new.markers) {
+            self.has_left_threads |= !self.processes.is_empty();
             self.processes.clear();
         }
         self.defined = new;
@@ -112,10 +116,8 @@ impl Watch {
             return false;
         };
         let before = (self.is_counting(), self.problem.take());
-        if !self.is_counting() {
-            reach.meter.skip(reach.key, defined.position);
-        } else if self.book(&defined, reach) > defined.region.call_limit().into() {
-            self.state = State::TooFrequent;
+        if self.is_counting() && self.book(&defined, reach) > defined.region.call_limit().into() {
+            (self.state, self.has_left_threads) = (State::TooFrequent, true);
             self.processes.clear();
             let message = format!(
                 "a marker was hit more than {} times in a second, so both were taken out",
@@ -134,6 +136,7 @@ impl Watch {
         if let State::Searching(since) = self.state {
             if self.processes.values().any(|it| it.probes.is_some()) {
                 (self.state, self.hits) = (State::Counting, (Instant::now(), [0; 2]));
+                reach.meter.skip(reach.key, defined.position);
                 self.open_account();
             } else if since.elapsed() > PATIENCE
                 && !self.processes.is_empty()
@@ -164,7 +167,7 @@ impl Watch {
     }
 
     fn follow_processes(&mut self, defined: &Defined, reach: &mut Reach<'_>) {
-        let Reach { pids, markers, processes, files, door, .. } = reach;
+        let Reach { pids, meter, markers, processes, files, door, .. } = reach;
         let (alive, start) = (HashSet::from_iter(pids.iter()), Instant::now());
         self.processes.retain(|pid, _| alive.contains(pid));
         for &pid in pids.iter().take_while(|_| start.elapsed() < TURN) {
@@ -182,11 +185,15 @@ impl Watch {
             let places = [&defined.region.start, &defined.region.end]
                 .map(|it| markers.find(it, pid, &maps, files, door));
             // A file that cannot be read just now still has its probes.
-            let is_served =
-                process.probes.is_some() && (places == process.places || door.problem.is_some());
-            if !is_served {
+            if process.probes.is_some() && (places == process.places || door.problem.is_some()) {
+                process.retry_at = (places != process.places).then(|| start + RETRY);
+            } else {
                 let has_both = places.iter().all(|it| !it.is_empty());
                 let replaces = process.probes.take().is_some();
+                if has_both && std::mem::take(&mut self.has_left_threads) {
+                    meter.spoil_open_calls(defined.position);
+                }
+                self.has_left_threads |= replaces;
                 // The old probes must be out before the new ones count the same calls.
                 let attached = (has_both && !replaces)
                     .then(|| markers.attach(&places, &defined.markers, pid, files, door));

@@ -5,6 +5,8 @@
 #include "counters.h"
 #include "owners.h"
 
+#define MAX_REGIONS 8
+
 const volatile __u32 region_count;
 const volatile __u32 width;
 
@@ -19,8 +21,17 @@ struct thread {
     __u8 open;    // a bit for each region
     __u8 spoiled; // those of them whose counts are not to be believed
     __u8 on_cpu;
+    __u8 generation[MAX_REGIONS]; // at each one's start
     __u64 lines[];
 };
+
+// It moves on when probes come back, since a thread that was within a region has missed its end.
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __type(key, __u32);
+    __type(value, __u8);
+    __uint(max_entries, MAX_REGIONS);
+} generations SEC(".maps");
 
 // The loader sets the sizes that these three leave open.
 struct {
@@ -78,6 +89,11 @@ static __always_inline void count(__u32 region, __u32 column) {
         __sync_fetch_and_add(row + column, 1);
 }
 
+static __always_inline __u8 generation_of(__u32 region) {
+    __u8 *generation = bpf_map_lookup_elem(&generations, &region);
+    return generation ? *generation : 0;
+}
+
 static __noinline int start(__u32 region) {
     __u64 task = bpf_get_current_task();
     struct thread *thread = bpf_map_lookup_elem(&threads, &task);
@@ -97,6 +113,7 @@ static __noinline int start(__u32 region) {
     if (thread->open & 1 << region)
         count(region, UNMATCHED_STARTS);
     thread->open |= 1 << region;
+    thread->generation[region] = generation_of(region);
     thread->spoiled &= ~(1 << region);
     if (!note_counts(thread, FIRST_START + region))
         thread->spoiled |= 1 << region;
@@ -110,7 +127,8 @@ static __noinline int end(__u32 region) {
         count(region, UNMATCHED_ENDS);
         return 0;
     }
-    int is_sound = note_counts(thread, AT_END) && !(thread->spoiled & 1 << region);
+    int is_sound = note_counts(thread, AT_END) && !(thread->spoiled & 1 << region) &&
+                   thread->generation[region] == generation_of(region);
     __u32 index = row_index(region);
     __u64 *row = bpf_map_lookup_elem(&rows, &index);
     if (row && is_sound) {
