@@ -69,16 +69,24 @@ fn a_process_that_has_gone_is_named_from_its_own_root_and_a_replaced_file_is_not
         command.arg(root.path()).args(arguments);
         command
     };
-    let _stays = Process::spawn(&mut inside(&container, &["/jit"]));
+    let jit = Process::spawn(&mut inside(&container, &["/jit"]));
     let mut agent = sampling(&cgroups, "{event: cpu-clock, frequency: 499}");
     agent.process.while_stopped(|| {
         run(&mut inside(&format!("{container}/nested/deeper"), &["/brief", "5"]));
         run(&mut inside(&container, &["/replaced", "5"]));
         std::fs::rename(root.path().join("other"), root.path().join("replaced")).unwrap();
     });
+    agent.await_interval();
+    agent.process.while_stopped(|| {
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        drop(jit);
+        until("the JIT to go", || {
+            std::fs::read(cgroups.root.join(&container).join("cgroup.procs")).unwrap().is_empty()
+        });
+    });
     agent.finish();
     let all = agent.profiles().with("container.id", &id);
-    assert!(all.with(PROCESS, "jit").percent(|it| it.has("JS:*spin; \u{1b}[2J app.js:1")) > 90.0);
+    assert!(all.with(PROCESS, "jit").percent(|it| it.has("JS:*spin; \u{1b}[2J app.js:1")) > 97.0);
     let brief = all.with(PROCESS, "brief");
     assert!(brief.percent(|it| it.has("serve")) > 80.0, "{brief:?}");
     assert!(all.with(PROCESS, "replaced").percent(|it| it.functions[0] == "[replaced]") > 80.0);

@@ -110,11 +110,9 @@ impl Profiler {
         for (time, record) in self.samplers.waiting() {
             match record {
                 Record::Named { pid, by_exec: true, .. } => {
-                    drop(self.processes.execs.insert(pid, time))
+                    _ = self.processes.execs.insert(pid, time)
                 }
-                Record::Forked { pid, parent_pid, .. } if pid != parent_pid => {
-                    drop(met.insert(pid))
-                }
+                Record::Forked { pid, parent_pid, .. } if pid != parent_pid => _ = met.insert(pid),
                 Record::Sample(it) if self.processes.is_unknown(it.pid) && met.insert(it.pid) => {
                     self.owners
                         .of(it.cgroup, tree)
