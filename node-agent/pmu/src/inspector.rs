@@ -36,7 +36,8 @@ struct Shift<T> {
     is_busy: bool,
 }
 
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+/// For what jobs share. No panic leaves any of that half changed.
+pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -30,11 +30,7 @@ fn a_region_has_its_own_faults() {
     );
     let mut agent = Agent::counting(&cgroups, &spec, "bpf");
     until("the markers", || {
-        assert!(
-            !agent.log().contains("region a") && !agent.log().contains("profiling"),
-            "{}",
-            agent.log()
-        );
+        assert!(!agent.log().contains("region a"), "{}", agent.log());
         !agent.last_interval().metric("podpmu.region.calls").is_empty()
     });
     process.order("20");

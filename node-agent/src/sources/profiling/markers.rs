@@ -1,16 +1,17 @@
 //! Finds a region's two functions in a process, and keeps probes on them.
 
 use std::rc::Rc;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use foldhash::HashMap;
 use podpmu_crds::Marker as Function;
 use podpmu_pmu::counters::{Marker, Probe};
+use podpmu_pmu::inspector::lock;
 use podpmu_pmu::{Problem, Reason};
 
 use super::bin::Bin;
 use super::files::{Door, Files, Visit, content_of};
-use super::processes::{Image, Maps};
+use super::maps::{Image, Maps};
 
 const MAX_PROBES: usize = 1024;
 /// Of one name in one process: static functions and generic ones can share theirs.
@@ -39,18 +40,21 @@ impl Drop for Probes {
     }
 }
 
+/// By a file's content and a symbol.
+type Offsets = HashMap<(u64, String), Vec<u64>>;
+
 pub struct Markers {
     /// The type of the PMU.
     uprobe: u32,
-    /// By a file's content and a symbol.
-    offsets: HashMap<(u64, String), Vec<u64>>,
+    /// The job fills it in, so that a search that takes too long still serves the next try.
+    offsets: Arc<Mutex<Offsets>>,
     /// Each probe holds a clone until it is out.
     census: Arc<()>,
 }
 
 impl Markers {
     pub fn new(uprobe: u32) -> Self {
-        Self { uprobe, offsets: HashMap::default(), census: Arc::default() }
+        Self { uprobe, offsets: Arc::default(), census: Arc::default() }
     }
 
     pub fn find(
@@ -93,21 +97,23 @@ impl Markers {
         let content = image.content.get().or_else(|| files.run(door, identify))?;
         image.content.set(Some(content));
         let key = (content, symbol.to_owned());
-        if !self.offsets.contains_key(&key) {
-            let (mapped, symbol) = (image.file.clone(), key.1.clone());
-            let (_, mut offsets) = files.run(door, move |visit| {
+        let known = lock(&self.offsets).get(&key).cloned();
+        known.or_else(|| {
+            let (mapped, all) = (image.file.clone(), Arc::clone(&self.offsets));
+            files.run(door, move |visit| {
                 let file = visit.open(pid, &mapped)?;
-                visit.note(
-                    visit.shelf.with_table(&file, &mapped.path, |it| it.offsets_of(&file, &symbol)),
-                )
-            })?;
-            offsets.truncate(MAX_FUNCTIONS + 1);
-            if self.offsets.len() >= MAX_REMEMBERED {
-                self.offsets.clear();
-            }
-            self.offsets.insert(key.clone(), offsets);
-        }
-        self.offsets.get(&key).cloned()
+                let found =
+                    visit.shelf.with_table(&file, &mapped.path, |it| it.offsets_of(&file, &key.1));
+                let offsets =
+                    Vec::from_iter(visit.note(found)?.1.into_iter().take(MAX_FUNCTIONS + 1));
+                let mut all = lock(&all);
+                if all.len() >= MAX_REMEMBERED {
+                    all.clear();
+                }
+                all.insert(key, offsets.clone());
+                Some(offsets)
+            })
+        })
     }
 
     /// All or none. Gives nothing if the process or its file could not be reached.

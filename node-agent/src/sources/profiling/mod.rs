@@ -7,8 +7,10 @@
 //! ```
 
 mod bin;
+mod chain;
 mod collect;
 mod files;
+mod maps;
 mod markers;
 mod names;
 mod owners;

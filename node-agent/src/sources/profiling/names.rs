@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use podpmu_pmu::process::MappedFile;
 
 use super::files::{Files, Visit};
-use super::processes::Image;
+use super::maps::Image;
 use crate::export::profile::Frame;
 use crate::symbols::KernelSymbols;
 

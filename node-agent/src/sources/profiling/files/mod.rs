@@ -4,11 +4,11 @@ mod shelf;
 mod visit;
 
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use podpmu_pmu::cgroup::Extent;
-use podpmu_pmu::inspector::{Ending, Inspector, Job};
+use podpmu_pmu::inspector::{Ending, Inspector, Job, lock};
 use podpmu_pmu::process::{self, Mapping};
 use podpmu_pmu::{Problem, Reason};
 
@@ -119,7 +119,7 @@ impl Files {
                 let (keys, shelf, extent) =
                     (Arc::clone(&door.keys), self.shelf.clone(), door.extent.clone());
                 admitted.push(Box::new(move || {
-                    let keys = &mut keys.lock().unwrap_or_else(PoisonError::into_inner);
+                    let keys = &mut lock(&keys);
                     let mut visit = Visit { shelf, keys, extent, error: None };
                     (job(&mut visit), visit.error)
                 }));

@@ -5,10 +5,11 @@ use std::hash::BuildHasher;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use podpmu_pmu::inspector::lock;
 
 use crate::symbols::{JitMap, Table};
 
@@ -59,12 +60,8 @@ impl Items {
 }
 
 impl Shelf {
-    fn items(&self) -> MutexGuard<'_, Items> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn put(&self, key: u64, bytes: usize, item: Item) {
-        let (mut items, bytes) = (self.items(), bytes + OVERHEAD);
+        let (mut items, bytes) = (lock(&self.0), bytes + OVERHEAD);
         items.remove(key);
         while let Some(key) =
             (items.bytes + bytes > MAX_BYTES).then(|| items.next_to_go()).flatten()
@@ -83,7 +80,7 @@ impl Shelf {
         work: impl FnOnce(&Table) -> T,
     ) -> io::Result<(u64, T)> {
         let content = content_of(file, path)?;
-        let kept = self.items().remove(content);
+        let kept = lock(&self.0).remove(content);
         let table = if let Some(Item::Table(table)) = kept { table } else { Table::read(file) };
         let result = (!table.is_too_large).then(|| (content, work(&table)));
         self.put(content, table.bytes(), Item::Table(table));
@@ -92,7 +89,7 @@ impl Shelf {
 
     pub fn with_jit_map<T>(&self, file: &File, work: impl FnOnce(&JitMap) -> T) -> io::Result<T> {
         let key = file.metadata().map(|it| hash((it.dev(), it.ino())))?;
-        let kept = self.items().remove(key);
+        let kept = lock(&self.0).remove(key);
         let mut map = if let Some(Item::Jit(map)) = kept { map } else { JitMap::default() };
         map.update(file);
         let result = (!map.is_too_large).then(|| work(&map));

@@ -202,7 +202,7 @@ impl Watch {
                     .map_or_else(|it| (None, Some(it)), |it| (it, None));
                 let has_failed = process.probes.is_none() && (has_both || door.problem.is_some());
                 process.retry_at =
-                    has_failed.then(|| start + if replaces { SECOND } else { RETRY });
+                    has_failed.then(|| start + if replaces || !has_both { SECOND } else { RETRY });
                 process.places = places;
             }
         }
