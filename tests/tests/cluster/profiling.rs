@@ -81,6 +81,12 @@ fn selected_pods_get_named_profiles_and_regions_and_a_collector_without_them_sho
     ));
     let calls = || lab.samples("steady").metric("podpmu.region.calls");
     until("calls", || !calls().is_empty() && calls().total() > 10.0);
+    for (suspend, reason) in [(true, "Suspended"), (false, "Measuring")] {
+        lab.kubectl(&format!(r#"patch clusterprofilingpolicy regions --type merge -p {{"spec":{{"suspend":{suspend}}}}}"#));
+        lab.await_reason("clusterprofilingpolicy/regions", reason);
+    }
+    let before = calls().total();
+    until("the calls to go on", || calls().total() > before + 10.0);
     let status = lab.await_reason("profilingpolicy/own", "Measuring");
     assert!(status["conditions"].to_string().contains("tenants.maxSamplingFrequency"), "{status}");
 
