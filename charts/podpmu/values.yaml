@@ -55,9 +55,9 @@ rdt:
   enabled: true
 
 # Lets policies use sampling, loadLatency and regions. For that the agent sees the host's processes,
-# and has the capabilities SYS_PTRACE, DAC_READ_SEARCH, SYSLOG and IPC_LOCK.
-profiling:
-  enabled: true
+# and has the capabilities SYS_PTRACE, DAC_READ_SEARCH, SYSLOG and IPC_LOCK. Unless `enabled` is set
+# here it follows rdt.enabled, so whoever hides the host's processes there keeps them hidden.
+profiling: {}
 
 # Lets cluster policies count tracepoints and the set kernel. For that the agent reads tracefs.
 tracepoints:

@@ -49,12 +49,16 @@ fn what_a_feature_needs_goes_with_its_switch() {
     let on = render(&[ENDPOINT]).unwrap();
     for (switch, privileges) in [
         ("rdt.enabled=false", &["hostPID: true", "\"DAC_OVERRIDE\"", "path: /sys/fs,"][..]),
+        ("rdt.enabled=false", &["SYS_PTRACE"]),
+        ("profiling.enabled=false", &["SYS_PTRACE", "DAC_READ_SEARCH", "SYSLOG", "IPC_LOCK"]),
         ("tracepoints.enabled=false", &["/sys/kernel/tracing"]),
         ("tenants.aggregateRoles=false", &["aggregate-to-"]),
     ] {
         let off = render(&[ENDPOINT, switch]).unwrap();
         assert!(privileges.iter().all(|it| on.contains(it) && !off.contains(it)), "{switch}");
     }
+    let alone = render(&[ENDPOINT, "rdt.enabled=false", "profiling.enabled=true"]).unwrap();
+    assert!(alone.contains("hostPID: true") && alone.contains("SYS_PTRACE"));
 }
 
 #[test]
@@ -79,7 +83,7 @@ fn no_variant_is_privileged_and_the_restricted_one_mounts_nothing_writable() {
 #[ignore = "needs helm"]
 fn openshifts_constraints_allow_just_what_the_agent_asks_for() {
     for switches in
-        ["rdt.enabled=true", "rdt.enabled=false", "rdt.enabled=false,profiling.enabled=false"]
+        ["rdt.enabled=true", "rdt.enabled=false", "rdt.enabled=false,profiling.enabled=true"]
     {
         let objects = objects("values-openshift", &[switches]);
         let constraints = find(&objects, "SecurityContextConstraints");

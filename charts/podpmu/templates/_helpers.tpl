@@ -116,13 +116,13 @@ env:
 {{- define "podpmu.capabilities" -}}
 {{- /* resctrl's folder of groups has the mode 0555, even for root. */ -}}
 {{- $rdt := ternary (list "DAC_OVERRIDE") (list) .Values.rdt.enabled -}}
-{{- $profiling := ternary (list "SYS_PTRACE" "DAC_READ_SEARCH" "SYSLOG" "IPC_LOCK") (list) (or (.Values.profiling).enabled false) -}}
+{{- $profiling := ternary (list "SYS_PTRACE" "DAC_READ_SEARCH" "SYSLOG" "IPC_LOCK") (list) (dig "profiling" "enabled" .Values.rdt.enabled .Values.AsMap) -}}
 {{ concat .Values.agent.capabilities $rdt $profiling | uniq | toJson }}
 {{- end }}
 
 {{- /* resctrl takes the IDs of threads, and a profile's names are found by the IDs of processes. */ -}}
 {{- define "podpmu.hostPID" -}}
-{{ or .Values.rdt.enabled (.Values.profiling).enabled false }}
+{{ or .Values.rdt.enabled (dig "profiling" "enabled" false .Values.AsMap) }}
 {{- end }}
 
 {{- define "podpmu.otlpEnv" -}}

@@ -45,3 +45,19 @@ fn a_region_has_its_own_faults() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs a guest"]
+fn throttling_is_counted_and_a_frequency_past_the_kernels_limit_is_named() {
+    let (cgroups, limit) = (cgroups_in_a_guest(), "/proc/sys/kernel/perf_event_max_sample_rate");
+    let before = std::fs::read(limit).unwrap();
+    std::fs::write(limit, "250").unwrap();
+    let entries = "[{event: cpu-clock, period: 1000000}, {event: faults, frequency: 999}]";
+    let spec = format!("{{interval: 1s, counters: {{sets: []}}, sampling: {entries}}}");
+    let mut agent = Agent::counting(&cgroups, &spec, "auto");
+    cgroups.run("a", &["spin", "500"]);
+    let throttles = agent.finish().metric("podpmu.sampling.throttles").total();
+    std::fs::write(limit, before).unwrap();
+    assert!(throttles > 10.0, "{throttles}");
+    assert!(agent.log().contains("allows 250 samples a second"), "{}", agent.log());
+}
