@@ -16,6 +16,8 @@ fn agent_status(field: &str) -> String {
 
 /// PERFMON and BPF.
 const COUNTING_CAPABILITIES: &str = "000000c000000000";
+/// With profiling, also IPC_LOCK and DAC_READ_SEARCH. SYS_PTRACE and SYSLOG are the inspector's alone.
+const MAIN_THREAD_CAPABILITIES: &str = "000000c000004004";
 
 #[test]
 #[ignore = "needs the test cluster"]
@@ -71,7 +73,7 @@ fn a_rendered_chart_runs_beside_windows_reports_its_health_and_names_a_denial() 
     assert!(gaps.contains(r#""exampleNodes":["windows"]"#), "{gaps}");
     assert_eq!(run("kubectl get profilingnodes -o jsonpath={..metadata.name}"), node_name());
     // This node has no resctrl.
-    assert_eq!(agent_status("CapPrm:") == COUNTING_CAPABILITIES, !needs_sys_admin());
+    assert_eq!(agent_status("CapPrm:") == MAIN_THREAD_CAPABILITIES, !needs_sys_admin());
 
     let last = |metric, key, value| {
         eventually(metric, || lab.collector.samples_with(key, value).metric(metric).0.pop())
