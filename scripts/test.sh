@@ -90,9 +90,7 @@ tier_cluster() {
   has_lab_tools || return 0
   local binary
   binary=$(test_binary cluster)
-  # Optimising fully would take a quarter of a first run.
-  CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_OPT_LEVEL=1 CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 \
-    make --no-print-directory image
+  make --no-print-directory image
   # The kernel tier has Debian's Go. This one lays its tables out in the newer way.
   GO=$LAB_DIR/tools/conda/bin/go tests/programs/build.sh
   trap 'as_root tests/lab/cluster.sh down' EXIT
