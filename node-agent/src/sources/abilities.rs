@@ -39,7 +39,8 @@ pub fn profiling_rules() -> [(&'static str, Rule); 3] {
     .map(|(field, spec)| (field, Rule::everywhere(spec)))
 }
 
-/// By what the kernel lists: to try each would cost every agent's start more than all the rest.
+/// By what the kernel lists: trying each would load a BPF program and read the kernel's symbols
+/// at every agent's start.
 fn profiling(catalog: &Catalog, settings: &Settings) -> Vec<String> {
     let has_markers =
         settings.backend != Some(Backend::Cgroup) && catalog.instances("uprobe").next().is_some();
