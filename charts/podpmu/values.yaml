@@ -32,6 +32,10 @@ defaultPolicy:
   counters:
     sets: [os, ipc]
 
+# Adds the set contention to the default policy: how long each container waits for a CPU, and for whom.
+contention:
+  enabled: false
+
 # What the ProfilingPolicies of one namespace get together. Cluster policies have no ceilings.
 tenants:
   # Lets the roles edit and admin write ProfilingPolicies, and view read them.

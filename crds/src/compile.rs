@@ -11,7 +11,8 @@ use kube::core::{Selector, SelectorExt};
 use regex_lite::Regex;
 
 use crate::policy::{
-    CPU_MODEL, MAX_CONTAINERS, MAX_CPU_MODELS, MAX_EVENT_LENGTH, MAX_EVENTS, MAX_UNCORE_EVENTS,
+    CLUSTER_SETS, CPU_MODEL, MAX_CONTAINERS, MAX_CPU_MODELS, MAX_EVENT_LENGTH, MAX_EVENTS,
+    MAX_UNCORE_EVENTS,
 };
 use crate::{
     AgentConfigSpec, ClusterPolicySpec, CounterSet, CustomEvent, LoadLatency, PolicyRef, Rdt,
@@ -71,10 +72,10 @@ impl Policy {
         {
             return Err(invalid("counters", "counts nothing; list a set or an event"));
         }
-        if self.source.namespace.is_some() && sets.contains(&CounterSet::Kernel) {
-            let problem =
-                "kernel slows every pod on the node, so it is for a ClusterProfilingPolicy";
-            return Err(invalid("counters.sets", problem));
+        if self.source.namespace.is_some()
+            && let Some((_, why)) = CLUSTER_SETS.iter().find(|it| sets.contains(&it.0))
+        {
+            return Err(invalid("counters.sets", *why));
         }
         selector("podSelector", &spec.pod_selector)?;
         selector("nodeSelector", &spec.node_selector)?;
@@ -147,7 +148,7 @@ pub(crate) fn interval(text: &str) -> Result<Duration, String> {
 }
 
 /// Each once, in order.
-fn set_names<Set: std::fmt::Debug + PartialEq>(sets: &[Set]) -> Vec<String> {
+pub(crate) fn set_names<Set: std::fmt::Debug + PartialEq>(sets: &[Set]) -> Vec<String> {
     let firsts = sets.iter().enumerate().filter(|(index, set)| !sets[..*index].contains(set));
     firsts.map(|(_, set)| format!("{set:?}").to_ascii_lowercase()).collect()
 }

@@ -19,6 +19,18 @@ pub(crate) const IDENTIFIER: &str = r"^[A-Za-z0-9_.-]+$";
 pub(crate) const CPU_MODEL: &str =
     r"^ *((0[xX])?[0-9A-Fa-f]{1,16}|[^-]+(-(0[xX])?[0-9A-Fa-f]{1,8}){2,3}) *$";
 
+/// The sets that a namespace may not ask for, and why.
+pub(crate) const CLUSTER_SETS: [(CounterSet, &str); 2] = [
+    (
+        CounterSet::Kernel,
+        "kernel slows every pod on the node, so it is for a ClusterProfilingPolicy",
+    ),
+    (
+        CounterSet::Contention,
+        "contention names other namespaces' pods, so it is for a ClusterProfilingPolicy",
+    ),
+];
+
 /// What to measure in the pods of this namespace. An empty spec counts the sets os and ipc.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[kube(
@@ -192,4 +204,5 @@ pub enum CounterSet {
     Topdown,
     Numa,
     Kernel,
+    Contention,
 }

@@ -3,6 +3,9 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::ValidationRule;
 use schemars::{Schema, SchemaGenerator, json_schema};
 
+use crate::compile::set_names;
+use crate::policy::CLUSTER_SETS;
+
 const LABEL_NAME: &str = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
 /// Every agent holds every policy's selectors.
 const MAX_TERMS: usize = 16;
@@ -77,20 +80,18 @@ pub fn for_spec(is_namespaced: bool) -> Vec<ValidationRule> {
             "give a frequency or a period, not both",
         ),
     ];
+    // orValue would hide the list's limit from the API server's estimate of the cost.
+    let lacks = CLUSTER_SETS.map(|(set, why)| {
+        let name = set_names(&[set]).concat();
+        (format!("!has(self.counters) || !has(self.counters.sets) || !('{name}' in self.counters.sets)"), why)
+    });
     if is_namespaced {
-        rules.extend([
-            (
-                ".counters.sets",
-                // orValue would hide the list's limit from the API server's estimate of the cost.
-"!has(self.counters) || !has(self.counters.sets) || !('kernel' in self.counters.sets)",
-                "kernel slows every pod on the node, so it is for a ClusterProfilingPolicy",
-            ),
-            (
-                ".uncore.events",
-                "self.?uncore.?events.orValue([]).size() == 0",
-                "these reveal what other pods do, so they are for a ClusterProfilingPolicy",
-            ),
-        ]);
+        rules.extend(lacks.iter().map(|(rule, why)| (".counters.sets", rule.as_str(), *why)));
+        rules.push((
+            ".uncore.events",
+            "self.?uncore.?events.orValue([]).size() == 0",
+            "these reveal what other pods do, so they are for a ClusterProfilingPolicy",
+        ));
     } else {
         rules.extend([
             (".regions", "!has(self.regions) || self.regions.all(a, self.regions.exists_one(b, a.name == b.name))", "each needs a name of its own"),

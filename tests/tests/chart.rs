@@ -114,14 +114,37 @@ fn both_pods_take_the_usual_values() {
     }
 }
 
+/// The JSON that the operator gets after this flag.
+fn operators(flag: &str, values: &[&str]) -> Value {
+    let operator = find(&objects("values", values), "Deployment").clone();
+    let mut arguments =
+        operator["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap().iter();
+    serde_json::from_str(arguments.find_map(|it| it.as_str()?.strip_prefix(flag)).unwrap()).unwrap()
+}
+
 #[test]
 #[ignore = "needs helm"]
 fn the_charts_ceilings_are_the_operators_own_defaults() {
-    let operator = find(&objects("values", &[]), "Deployment").clone();
-    let mut arguments =
-        operator["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap().iter();
-    let ceilings = arguments.find_map(|it| it.as_str()?.strip_prefix("--tenants=")).unwrap();
-    assert_eq!(serde_json::from_str::<Ceilings>(ceilings).unwrap(), Ceilings::default());
+    let ceilings = serde_json::from_value::<Ceilings>(operators("--tenants=", &[]));
+    assert_eq!(ceilings.unwrap(), Ceilings::default());
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn one_value_adds_contention_to_whatever_the_default_policy_counts() {
+    for (values, expected) in [
+        ("contention.enabled=false", json!(["os", "ipc"])),
+        ("clusterName=a", json!(["os", "ipc", "contention"])),
+        ("defaultPolicy.counters.sets={contention,tlb}", json!(["contention", "tlb"])),
+        ("defaultPolicy.counters=null", json!(["os", "ipc", "contention"])),
+        (
+            "defaultPolicy.counters.sets=null,defaultPolicy.counters.events={cs}",
+            json!(["contention"]),
+        ),
+    ] {
+        let spec = operators("--default-policy=", &["contention.enabled=true", values]);
+        assert_eq!(spec["counters"]["sets"], expected, "{values}");
+    }
 }
 
 #[test]
@@ -137,6 +160,7 @@ fn bad_values_are_refused_with_the_remedy() {
         (&[ENDPOINT, "defaultPolicy.counters.sets={oss}"], "counters/sets/0"),
         (&[ENDPOINT, "defaultPolicy.podSelector.app=web"], "podSelector"),
         (&[ENDPOINT, "defaultPolicy.interval=10m"], "interval"),
+        (&[ENDPOINT, "contention.enabled=true,defaultPolicy.enabled=false"], "which is off"),
         (&[ENDPOINT, "tenants.minInterval=500ms"], "minInterval"),
         (&[ENDPOINT, "agent.resources.limit.memory=1Gi"], "'limit'"),
         (&[ENDPOINT, "agent.capabilities={CAP_BPF}"], "capabilities/0"),

@@ -125,6 +125,18 @@ env:
 {{ or .Values.rdt.enabled (dig "profiling" "enabled" false .Values.AsMap) }}
 {{- end }}
 
+{{/* The default policy's spec, as JSON. */}}
+{{- define "podpmu.defaultPolicy" -}}
+{{- $spec := omit .Values.defaultPolicy "enabled" | deepCopy -}}
+{{- if dig "contention" "enabled" false .Values.AsMap -}}
+{{- $counters := $spec.counters | default dict -}}
+{{- $implied := ternary (list "os" "ipc") (list) (empty (or $counters.events $counters.custom)) -}}
+{{- $sets := ternary $counters.sets $implied (kindIs "slice" $counters.sets) -}}
+{{- $_ := set $spec "counters" (set $counters "sets" (append $sets "contention" | uniq)) -}}
+{{- end -}}
+{{ toJson $spec }}
+{{- end }}
+
 {{- define "podpmu.otlpEnv" -}}
 {{- $example := "For example: --set otlp.endpoint=http://otel-collector.monitoring:4317" -}}
 {{- $endpoint := required (print "otlp.endpoint must name an OpenTelemetry Collector. " $example) .endpoint -}}

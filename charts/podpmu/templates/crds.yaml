@@ -130,6 +130,7 @@ spec:
                       - topdown
                       - numa
                       - kernel
+                      - contention
                       type: string
                     maxItems: 16
                     nullable: true
@@ -375,6 +376,9 @@ spec:
             - fieldPath: .counters.sets
               message: kernel slows every pod on the node, so it is for a ClusterProfilingPolicy
               rule: "!has(self.counters) || !has(self.counters.sets) || !('kernel' in self.counters.sets)"
+            - fieldPath: .counters.sets
+              message: contention names other namespaces' pods, so it is for a ClusterProfilingPolicy
+              rule: "!has(self.counters) || !has(self.counters.sets) || !('contention' in self.counters.sets)"
             - fieldPath: .uncore.events
               message: these reveal what other pods do, so they are for a ClusterProfilingPolicy
               rule: self.?uncore.?events.orValue([]).size() == 0
@@ -638,6 +642,7 @@ spec:
                       - topdown
                       - numa
                       - kernel
+                      - contention
                       type: string
                     maxItems: 16
                     nullable: true

@@ -1,4 +1,7 @@
 {{- $operator := list . "operator" -}}
+{{- if and (dig "contention" "enabled" false .Values.AsMap) (not .Values.defaultPolicy.enabled) -}}
+{{- fail "contention.enabled adds to the default policy, which is off. Set defaultPolicy.enabled=true, or list the set contention in a ClusterProfilingPolicy." -}}
+{{- end -}}
 {{- $agents := list -}}
 {{- range $key, $value := include "podpmu.selector" (list . "agent") | fromYaml -}}
 {{- $agents = append $agents (print $key "=" $value) -}}
@@ -35,7 +38,7 @@ spec:
             - {{ print "--tenants=" (omit .Values.tenants "aggregateRoles" | toJson) | quote }}
             - {{ print "--log-level=" .Values.logLevel | quote }}
             {{- if .Values.defaultPolicy.enabled }}
-            - {{ print "--default-policy=" (omit .Values.defaultPolicy "enabled" | toJson) | quote }}
+            - {{ print "--default-policy=" (include "podpmu.defaultPolicy" .) | quote }}
             {{- end }}
           # The image names a user. Naming none here lets OpenShift choose its own.
           securityContext:
