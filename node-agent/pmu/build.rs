@@ -7,7 +7,7 @@ const PROGRAMS: &str = "src/counters/bpf/programs";
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed={PROGRAMS}");
     let out = std::env::var("OUT_DIR")?;
-    for name in ["tracker", "meter", "regions"] {
+    for name in ["tracker", "meter", "regions", "waits"] {
         libbpf_cargo::SkeletonBuilder::new()
             .source(format!("{PROGRAMS}/{name}.bpf.c"))
             .clang_args(["-Wall", "-Wextra", "-Wno-unused-parameter", "-Werror", "-mcpu=v3"])

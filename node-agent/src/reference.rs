@@ -32,7 +32,8 @@ pub fn metric_reference() -> String {
         lines.push(format!("| `{}` | {} | {description} |", names.join("`, `"), metric(&names[0])));
     }
     for (title, kinds) in [
-        ("Caches, memory and sockets", &kinds::MEMORY[..]),
+        ("Contention", &kinds::CONTENTION[..]),
+        ("Caches, memory and sockets", &kinds::MEMORY),
         ("Profiles and regions", &kinds::PROFILING),
     ] {
         lines.push(format!(
@@ -46,8 +47,9 @@ pub fn metric_reference() -> String {
             } else {
                 "histogram"
             };
-            let keys = Vec::from_iter(it.keys.into_iter().filter(|it| !it.is_empty())).join("`, `");
-            format!("| `{}` | {kind} | `{}` | `{keys}` | {} |", it.name, it.unit, it.description)
+            let keys = it.keys.iter().filter(|it| !it.is_empty()).map(|it| format!("`{it}`"));
+            let keys = Vec::from_iter(keys).join(", ");
+            format!("| `{}` | {kind} | `{}` | {keys} | {} |", it.name, it.unit, it.description)
         }));
     }
     lines.push("\nA region also has each of its policy's events, with `podpmu.region.` in place of `podpmu.perf.`.".into());

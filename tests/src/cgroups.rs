@@ -76,10 +76,7 @@ impl Cgroups {
     /// A process that has joined this cgroup, and does nothing.
     pub fn sleeper(&self, path: &str) -> Process {
         let process = Process::spawn(&mut self.workload(path, &["tick"]));
-        let members = || fs::read_to_string(self.root.join(path).join("cgroup.procs")).unwrap();
-        crate::until("a process to join", || {
-            members().lines().any(|it| it == process.0.id().to_string())
-        });
+        process.await_cgroup(path);
         process
     }
 
@@ -95,7 +92,7 @@ impl Cgroups {
     }
 }
 
-fn remove_tree(folder: &Path) -> bool {
+pub(crate) fn remove_tree(folder: &Path) -> bool {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         if entry.file_type().is_ok_and(|it| it.is_dir()) {
             remove_tree(&entry.path());

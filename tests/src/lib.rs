@@ -9,6 +9,7 @@
 mod agent;
 mod cgroups;
 mod collector;
+mod cpu_limit;
 mod process;
 mod profiles;
 mod resctrl;
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 pub use agent::{Agent, agent_command, limited_agent, policy_file};
 pub use cgroups::Cgroups;
 pub use collector::{Answer, Collector, Received, Tls};
+pub use cpu_limit::CpuLimit;
 pub use process::{Process, perf_events_of, sibling_binary};
 pub use profiles::{Chain, Profiles, program};
 pub use resctrl::{Model, Resctrl};

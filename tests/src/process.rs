@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
+use rustix::thread::{CpuSet, sched_setaffinity};
 
 pub struct Process(pub Child);
 
@@ -85,6 +86,24 @@ impl Process {
     /// Of its first thread.
     pub fn cpu_seconds(&self) -> f64 {
         self.number("schedstat", "") as f64 / 1e9
+    }
+
+    /// What its first thread has spent runnable and not running.
+    pub fn waited_seconds(&self) -> f64 {
+        let stat = fs::read_to_string(self.proc("schedstat")).unwrap();
+        stat.split(' ').nth(1).unwrap().parse::<f64>().unwrap() / 1e9
+    }
+
+    pub fn await_cgroup(&self, path: &str) {
+        crate::until("a process to join", || {
+            fs::read_to_string(self.proc("cgroup")).unwrap().contains(&format!("/{path}\n"))
+        });
+    }
+
+    pub fn pin(&self, cpu: usize) {
+        let mut set = CpuSet::new();
+        set.set(cpu);
+        sched_setaffinity(Some(Pid::from_child(&self.0)), &set).unwrap();
     }
 
     fn number(&self, file: &str, label: &str) -> u64 {

@@ -19,6 +19,7 @@ use serde::Serialize;
 use super::{Counting, Format};
 use crate::plan::sets::SETS;
 use crate::plan::{Rule, gap};
+use crate::sources::contention::Contention;
 use crate::sources::counters::CounterSource;
 use crate::sources::profiling::Profiler;
 use crate::sources::uncore::probes;
@@ -125,7 +126,14 @@ fn check(settings: &Settings, catalog: &Catalog) -> anyhow::Result<(Vec<Check>, 
         source.apply(&[Rule::of_set(set.name)]);
         let counted: Vec<_> = source.counted.values().map(|it| it.status.name.as_str()).collect();
         can_count |= !counted.is_empty();
-        checks.push(Check::new(&format!("set {}", set.name), counted.join(", "), source.gaps(0)));
+        let mut contention = Contention::default();
+        contention.apply(&[Rule::of_set(set.name)], &source);
+        let name = format!("set {}", set.name);
+        checks.push(match contention.gap() {
+            Some(gap) => Check::new(&name, String::new(), vec![gap]),
+            None if contention.due.is_some() => Check::new(&name, "loads".into(), source.gaps(0)),
+            None => Check::new(&name, counted.join(", "), source.gaps(0)),
+        });
     }
     checks.push(match Resctrl::open(&settings.resctrl) {
         Ok(fs) => {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::Args;
 use comfy_table::{Table, presets};
 use podpmu_pmu::events::{Catalog, Encoding, parse};
-use podpmu_pmu::{Problem, cpus};
+use podpmu_pmu::{Problem, Reason, cpus};
 use serde::Serialize;
 
 use super::{EventRoots, Format};
@@ -69,6 +69,15 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
 
 fn resolve(text: &str, catalog: &Catalog) -> Vec<(String, Result<Recipe, Problem>)> {
     if let Some(set) = sets::find(&text.trim().to_ascii_lowercase()) {
+        if set.ratios.is_empty() {
+            let message = "this set has no events: it follows the scheduler";
+            let problem = Problem::new(
+                Reason::InvalidEvent,
+                message,
+                "`podpmu-agent doctor` says whether it works here.",
+            );
+            return vec![(text.into(), Err(problem))];
+        }
         return set.members().map(|it| (it.name.into(), it.recipe(catalog))).collect();
     }
     if probes::SETS.contains(&text) {

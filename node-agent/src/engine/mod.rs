@@ -1,5 +1,6 @@
 //! Joins cgroups, pods and policies, keeps the totals, and reports them when they are due.
 
+mod blame;
 mod reconcile;
 mod report;
 mod status;
@@ -19,6 +20,7 @@ use self::workloads::{Origin, Workloads};
 use crate::discovery::{Place, Pod, Pods, classify};
 use crate::export::{Health, NodeIdentity, Output};
 use crate::plan::Rule;
+use crate::sources::contention::Contention;
 use crate::sources::counters::CounterSource;
 use crate::sources::profiling::Profiler;
 use crate::sources::{NODE, Sources};
@@ -51,6 +53,7 @@ pub enum Update {
 pub struct Engine {
     source: CounterSource,
     others: Sources,
+    contention: Contention,
     profiler: Profiler,
     /// For a node that states none.
     pub peak_bandwidth: Option<f64>,
@@ -91,6 +94,7 @@ impl Engine {
     ) -> Self {
         let mut engine = Self {
             others: Sources::new(&source.settings),
+            contention: Contention::default(),
             peak_bandwidth: None,
             abilities: Abilities::default(),
             node_due: None,
@@ -176,6 +180,7 @@ impl Engine {
             self.rules = rules.unwrap_or_else(|| std::mem::take(&mut self.rules));
             self.source.apply(&self.rules);
             self.others.apply(&self.rules, &self.source);
+            self.contention.apply(&self.rules, &self.source);
             self.profiler.apply(&self.rules, &self.source);
             self.schedule_node(Instant::now());
             self.stale.extend(self.workloads.all.keys());
@@ -257,6 +262,9 @@ impl Engine {
     fn read(&mut self, keys: &[CgroupId]) {
         if !keys.is_empty() {
             self.collect_samples(true);
+        }
+        if !keys.is_empty() || self.contention.due.is_some_and(|it| it <= Instant::now()) {
+            self.read_waits();
         }
         let keys = self.others.widen(keys);
         let mut cgroups: Vec<_> = keys

@@ -12,6 +12,7 @@ use super::workloads::{Origin, Workload};
 use super::{Engine, SETTLE};
 use crate::export::{Identity, Subject, unix_nanos};
 use crate::plan::Wants;
+use crate::sources::contention::WaitAccount;
 use crate::sources::counters::isolation::Audit;
 
 impl Engine {
@@ -96,7 +97,7 @@ impl Engine {
         let mut verdict = Verdict::of(known, &self.rules, &self.source.plan);
         if subject.is_none() {
             // It may be a pause container, which must not take an RMID.
-            verdict.wants = Wants::default();
+            verdict.wants = Wants { contention: verdict.wants.contention, ..Wants::default() };
         } else if self.source.counters.cgroups().has_children(key) {
             // Its threads and its traffic are also those of the workloads below it.
             verdict.wants = Wants {
@@ -150,6 +151,14 @@ impl Engine {
             self.source.counters.cgroups(),
             identity.is_some(),
         );
+        if self.contention.select(&workload.cgroups, verdict.wants.contention)
+            && verdict.wants.contention
+        {
+            let account = workload.waits.get_or_insert_with(|| WaitAccount::new(unix).into());
+            if !workload.wants.contention {
+                account.opened = account.opened.max(unix);
+            }
+        }
         workload.wants = verdict.wants;
         workload.identity = identity;
         workload.interval = verdict.interval;

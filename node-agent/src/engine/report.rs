@@ -9,6 +9,7 @@ use super::workloads::{Origin, Workload};
 use crate::export::{Identity, Report, Subject, unix_nanos};
 use crate::plan::Rule;
 use crate::sources::NODE;
+use crate::sources::contention::Neighbour;
 use crate::sources::counters::isolation::Seen;
 
 /// How long the counts of a container that has ended wait for its pod's status to name it.
@@ -41,6 +42,7 @@ impl Engine {
             self.source.replan_at,
             self.source.read_at,
             self.others.next_due(),
+            self.contention.due,
             self.node_due,
         ];
         self.workloads.all.values().map(|workload| workload.due).chain(own).flatten().min()
@@ -129,12 +131,28 @@ impl Engine {
     /// `closing` says that some of the series end here.
     pub(super) fn report(&mut self, keys: &[CgroupId], closing: bool) {
         let time = unix_nanos();
+        let is_present = |it: &Neighbour| match &self.pods {
+            // A static pod's key is not its UID.
+            Some(pods) => pods
+                .get(&it.uid)
+                .or_else(|| pods.iter().find(|pod| pod.uid == it.uid))
+                .is_some_and(|pod| !pod.excluded),
+            None => true,
+        };
         for &key in keys {
-            let Some(Workload { identity: Some(identity), account, audit, .. }) =
-                self.workloads.all.get_mut(&key)
+            let Some(Workload {
+                identity: Some(identity),
+                account,
+                waits,
+                audit,
+                wants,
+                cgroups,
+                ..
+            }) = self.workloads.all.get_mut(&key)
             else {
                 continue;
             };
+            let mut waits = waits.as_mut().filter(|_| wants.contention);
             if self.source.isolation.is_some() {
                 let before = audit.seen;
                 let seen = audit.judge(self.source.counters.cgroups().scheduled_nanos(key));
@@ -142,12 +160,16 @@ impl Engine {
                 if seen != Seen::OnCountedCpus {
                     account.discard_interval(time);
                     self.others.discard_cpu_time(key);
+                    waits.take().into_iter().for_each(|it| it.discard_interval(time));
                 }
             }
             self.output.add_profiles(identity, &self.profiler.take_profiles(key));
             let mut points: Vec<_> =
                 account.close_interval(time).chain(self.others.close_interval(key, time)).collect();
             points.extend(self.profiler.close_interval(key, time));
+            if let Some(waits) = waits.filter(|_| closing || self.contention.measures(cgroups)) {
+                points.extend(waits.close_interval(time, &self.contention.metrics, is_present));
+            }
             if !points.is_empty() {
                 self.output.add(&Report { key, identity, points: &points, closing });
             }
@@ -191,6 +213,7 @@ impl Engine {
             self.profiler.forget(key);
         }
         for workload in done.into_iter().filter_map(|key| self.workloads.remove(key)) {
+            self.contention.select(&workload.cgroups, false);
             workload
                 .cgroups
                 .into_iter()

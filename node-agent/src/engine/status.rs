@@ -69,6 +69,12 @@ impl Engine {
                     || self.profiler.measures(key, Some(index)),
             );
             series += totals + coverages + profiled + self.others.series(key, wants);
+            series += container
+                .waits
+                .iter()
+                .filter(|_| wants.contention)
+                .map(|it| it.series())
+                .sum::<usize>();
         }
         NodePolicyStatus {
             config: rule.name.clone(),
@@ -79,6 +85,7 @@ impl Engine {
             gaps: [
                 self.source.gaps(index),
                 self.others.gaps(index, rule),
+                Vec::from_iter(wants.contention.then(|| self.contention.gap()).flatten()),
                 self.profiler.gaps(index),
                 Vec::from_iter(
                     self.output

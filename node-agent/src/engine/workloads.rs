@@ -9,6 +9,7 @@ use podpmu_pmu::cgroup::CgroupId;
 
 use crate::export::Identity;
 use crate::plan::Wants;
+use crate::sources::contention::{Entry, WaitAccount};
 use crate::sources::counters::Account;
 use crate::sources::counters::isolation::Audit;
 
@@ -32,6 +33,8 @@ pub struct Workload {
     /// Absent until its pod's status names it. It is counted meanwhile, and not reported.
     pub identity: Option<Identity>,
     pub account: Account,
+    /// It stays while it is not wanted, so that totals go on after a pause.
+    pub waits: Option<Box<WaitAccount>>,
     pub audit: Audit,
     pub wants: Wants,
     pub interval: Duration,
@@ -71,6 +74,7 @@ impl Workloads {
             sandbox: false,
             identity: None,
             account: Account::default(),
+            waits: None,
             audit: Audit::default(),
             wants: Wants::default(),
             interval: Duration::MAX,
@@ -87,6 +91,10 @@ impl Workloads {
             workload.live_cgroups = workload.live_cgroups.saturating_sub(1);
             workload.ended = (workload.live_cgroups == 0).then_some(now);
         }
+    }
+
+    pub fn of_cgroup(&self, cgroup: CgroupId) -> Option<&Workload> {
+        self.all.get(self.by_cgroup.get(&cgroup)?)
     }
 
     pub fn of_cgroup_mut(&mut self, cgroup: CgroupId) -> Option<&mut Workload> {
@@ -119,6 +127,12 @@ impl Workload {
         match &self.origin {
             Origin::Container { id, .. } => Some(id),
             Origin::Cgroup(_) => None,
+        }
+    }
+
+    pub fn add_wait(&mut self, entry: Entry<'_>) {
+        if let Some(account) = self.waits.as_mut().filter(|_| self.wants.contention) {
+            account.waits.add(entry);
         }
     }
 

@@ -139,6 +139,8 @@ impl Encoder {
 fn histogram(out: &mut Vec<u8>, points: &[Point<'_>], identity: &[u8]) {
     let mut data_points = Vec::new();
     for point in points {
+        // Dividing gives the bound 0.00001, where multiplying would give 0.000010000000000000003.
+        let in_units = |count: u64| count as f64 / point.metric.scale.recip().round();
         // A histogram's point has its attributes in another field than a number's.
         let encoded = [identity, &point.metric.attributes].concat();
         let zero = HistogramDataPoint {
@@ -147,14 +149,14 @@ fn histogram(out: &mut Vec<u8>, points: &[Point<'_>], identity: &[u8]) {
             time_unix_nano: point.start,
             sum: Some(0.0),
             bucket_counts: vec![0; point.buckets.len()],
-            explicit_bounds: point.metric.bounds.iter().map(|&it| it as f64).collect(),
+            explicit_bounds: point.metric.bounds.iter().map(|&it| in_units(it)).collect(),
             ..Default::default()
         };
         data_points.extend(point.opens().then(|| zero.clone()));
         data_points.push(HistogramDataPoint {
             time_unix_nano: point.time,
             count: point.buckets.iter().sum(),
-            sum: point.total.map(|it| it as f64),
+            sum: point.total.map(in_units),
             bucket_counts: point.buckets.into(),
             ..zero
         });

@@ -80,6 +80,12 @@ impl Metric {
         }
     }
 
+    /// With more attributes, but for those that are empty.
+    pub fn with<const N: usize>(mut self, more: [(&str, &str); N]) -> Self {
+        self.attributes.extend(encode_attributes(more.into_iter().filter(|it| !it.1.is_empty())));
+        self
+    }
+
     #[cfg(test)]
     pub fn for_test(event: &str) -> Self {
         let name = Name { event: event.into(), portable: !event.contains('/'), ..Name::default() };

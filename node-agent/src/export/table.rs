@@ -34,9 +34,10 @@ impl Table {
             let (event, rate) = match metric.gauge {
                 true => (metric.event.clone(), total as f64),
                 // A histogram shows as its mean so far.
-                false if !point.buckets.is_empty() => {
-                    (metric.event.clone(), total as f64 / point.buckets.iter().sum::<u64>() as f64)
-                }
+                false if !point.buckets.is_empty() => match point.buckets.iter().sum::<u64>() {
+                    0 => continue,
+                    count => (metric.event.clone(), total as f64 / count as f64),
+                },
                 false => (
                     format!("{}/s", metric.event),
                     (total - before) as f64 * 1e9 / (point.time - since) as f64,
@@ -96,6 +97,7 @@ impl Cell {
     fn text(&self) -> String {
         let number = match self.rate {
             rate if self.event.ends_with("-clock/s") => format!("{rate:.3}"),
+            rate if self.event.starts_with("contention.") => format!("{rate:.6}"),
             rate @ 1e9.. => format!("{:.2}G", rate / 1e9),
             rate @ 1e6.. => format!("{:.2}M", rate / 1e6),
             rate if rate > 0.0 && rate < 1.0 => format!("{rate:.2}"),

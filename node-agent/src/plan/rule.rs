@@ -106,6 +106,12 @@ impl Rule {
         self.samples() || !self.spec.regions.is_empty()
     }
 
+    pub fn times_waits(&self) -> bool {
+        self.spec.sets.iter().any(|it| it == "contention")
+            && self.spec.policy.namespace.is_none()
+            && self.idle.is_none()
+    }
+
     pub fn interrupts_isolated_cpus(&self) -> bool {
         self.spec.interrupt_isolated_cpus
             && self.spec.policy.namespace.is_none()

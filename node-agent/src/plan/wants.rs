@@ -11,6 +11,7 @@ pub struct Wants {
     pub occupancy: bool,
     pub bandwidth: bool,
     pub numa: bool,
+    pub contention: bool,
     /// Its part of each socket's memory traffic.
     pub estimate: bool,
     /// Samples, or regions.
@@ -28,6 +29,7 @@ impl Wants {
             occupancy: spec.cache_occupancy,
             bandwidth: spec.memory_bandwidth,
             numa: spec.sets.iter().any(|it| it == "numa"),
+            contention: rule.times_waits(),
             estimate: spec.uncore_sets.iter().any(|it| it == "memory"),
             profiling: rule.profiles(),
             rank,
@@ -44,6 +46,7 @@ impl Wants {
             occupancy: self.occupancy || later.occupancy,
             bandwidth: self.bandwidth || later.bandwidth,
             numa: self.numa || later.numa,
+            contention: self.contention || later.contention,
             estimate: self.estimate || later.estimate,
             profiling: self.profiling || later.profiling,
             ..first
@@ -65,7 +68,7 @@ impl Wants {
     }
 
     pub fn any(self) -> bool {
-        self.rdt() || self.zones() || self.profiling
+        self.rdt() || self.zones() || self.contention || self.profiling
     }
 }
 

@@ -37,6 +37,7 @@ pub fn ratios(rule: &Rule, catalog: &Catalog) -> Vec<Ratio> {
     for member in sets::SETS.iter().flat_map(sets::Set::members) {
         let purpose = match member.name {
             "cpu-clock" if wants.numa => "set numa",
+            "cpu-clock" if wants.contention => "set contention",
             "llc-misses" if wants.estimate => "to share out uncore memory",
             _ => continue,
         };

@@ -1,5 +1,7 @@
 //! The metrics that the sources other than the counters write.
 
+use podpmu_pmu::counters::DELAY_BOUNDS;
+
 use crate::export::Kind;
 
 const fn bytes(name: &'static str, keys: [&'static str; 2], description: &'static str) -> Kind {
@@ -24,6 +26,29 @@ const fn count(
     Kind { unit, group: "sampling", ..bytes(name, keys, description) }
 }
 
+const fn seconds(name: &'static str, keys: [&'static str; 2], description: &'static str) -> Kind {
+    Kind { unit: "s", scale: 1e-9, ..bytes(name, keys, description) }
+}
+
+pub const WAIT: Kind = seconds(
+    "podpmu.contention.wait",
+    ["", "by"],
+    "time that a container's threads were runnable while another `pod`, its own (`self`), the `system` or the `rest` had the CPU",
+);
+pub const THROTTLED: Kind = seconds(
+    "podpmu.contention.throttled",
+    ["", ""],
+    "time that they were runnable in waits that their own CPU limit had a part in",
+);
+pub const DELAY: Kind = Kind {
+    bounds: &DELAY_BOUNDS,
+    ..seconds(
+        "podpmu.contention.delay",
+        ["", ""],
+        "each other wait, from becoming runnable until running",
+    )
+};
+
 pub const OCCUPANCY: Kind = Kind {
     gauge: true,
     ..bytes("podpmu.llc.occupancy", ["cache_domain", ""], "last-level cache that a container holds")
@@ -46,11 +71,8 @@ pub const NUMA_MEMORY: Kind = Kind {
         "a container's anonymous and file memory on a node",
     )
 };
-pub const NUMA_CPU_TIME: Kind = Kind {
-    unit: "s",
-    scale: 1e-9,
-    ..bytes("podpmu.numa.cpu_time", ["numa_node", ""], "a container's time on a node's CPUs")
-};
+pub const NUMA_CPU_TIME: Kind =
+    seconds("podpmu.numa.cpu_time", ["numa_node", ""], "a container's time on a node's CPUs");
 pub const SOCKET_TRAFFIC: Kind = bytes(
     "podpmu.uncore.memory.traffic",
     ["socket", "direction"],
@@ -131,6 +153,7 @@ pub const REGION_SKIPPED: Kind = count(
     "calls that are left out, since their thread could not be followed",
 );
 
+pub const CONTENTION: [Kind; 3] = [WAIT, THROTTLED, DELAY];
 pub const PROFILING: [Kind; 7] = [
     SAMPLES,
     SAMPLES_LOST,

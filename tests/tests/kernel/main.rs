@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod accuracy;
+mod contention;
 mod export;
 mod lifetimes;
 mod profiles;

@@ -14,3 +14,6 @@ pub use tree::{Change, IsLeaf, Tree};
 
 /// The kernel's ID of a cgroup, which is its directory's inode number. IDs only grow.
 pub type CgroupId = u64;
+
+/// The top of the hierarchy, where the kernel's own threads are.
+pub const ROOT_ID: CgroupId = 1;

@@ -16,7 +16,10 @@ use std::fmt;
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 
-pub use bpf::{Calls, MAX_REGIONS, Marker, Probe, RegionMeter};
+pub use bpf::{
+    Calls, DELAY_BOUNDS, Delays, MAX_REGIONS, MAX_WATCHED, Marker, Probe, RegionMeter, WaitMeter,
+    WaitReading,
+};
 use foldhash::HashMap;
 pub use scale::Delta;
 pub use socket_wide::SocketCounter;
@@ -232,6 +235,22 @@ impl Counters {
         match &self.watch {
             Watch::Bpf(bpf) => bpf.region_meter(regions, wanted, running),
             Watch::Inotify { why, .. } => Err(why.clone()),
+        }
+    }
+
+    /// A meter for the time that threads wait for these CPUs.
+    pub fn wait_meter(&self, cpus: &[Cpu]) -> Result<WaitMeter, Problem> {
+        match &self.watch {
+            Watch::Bpf(bpf) => bpf.wait_meter(cpus),
+            Watch::Inotify { why, .. } => Err(why.clone()),
+        }
+    }
+
+    /// Why nothing that needs BPF can be measured.
+    pub fn without_bpf(&self) -> Option<&Problem> {
+        match &self.watch {
+            Watch::Bpf(_) => None,
+            Watch::Inotify { why, .. } => Some(why),
         }
     }
 

@@ -94,6 +94,8 @@ pub const SETS: &[Set] = &[
         &[traced("lock-waits", "lock:contention_end", "waits for a lock in the kernel")],
         &[traced("system-calls", "raw_syscalls:sys_enter", "system calls")],
     ]) },
+    // It has a source of its own.
+    Set { cluster_only: true, ..set("contention", &[]) },
 ];
 
 pub fn find(name: &str) -> Option<&'static Set> {

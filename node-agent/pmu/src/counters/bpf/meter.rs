@@ -6,9 +6,10 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{Link, MapCore, MapFlags, MapHandle, libbpf_sys};
+use libbpf_rs::{Link, MapCore, MapFlags, MapHandle};
 use memmap2::{MmapOptions, MmapRaw};
 
+use super::command::run_on;
 use super::layout::{Layout, SharedGroup, cpu_span, install};
 use crate::cgroup::Version;
 use crate::cpus::Cpu;
@@ -99,26 +100,8 @@ impl Meter {
         Ok(self.cpus.iter().try_for_each(|cpu| first.command(cpu.id, self.serial))?)
     }
 
-    /// Runs the command on that CPU, by interrupting it. A CPU that has gone offline has settled
-    /// its account on its last switch, so that is no error.
     fn command(&self, cpu: u32, argument: u64) -> std::io::Result<()> {
-        let mut options = libbpf_sys::bpf_test_run_opts {
-            sz: size_of::<libbpf_sys::bpf_test_run_opts>() as _,
-            ctx_in: (&raw const argument).cast(),
-            ctx_size_in: size_of_val(&argument) as u32,
-            flags: libbpf_sys::BPF_F_TEST_RUN_ON_CPU,
-            cpu,
-            ..Default::default()
-        };
-        // SAFETY: the options state their own size, and their one pointer is to `argument`, which
-        // outlives the call and has the size given.
-        let result = unsafe {
-            libbpf_sys::bpf_prog_test_run_opts(self.on_command.as_raw_fd(), &mut options)
-        };
-        if result >= 0 || -result == rustix::io::Errno::NXIO.raw_os_error() {
-            return Ok(());
-        }
-        Err(std::io::Error::from_raw_os_error(-result))
+        run_on(cpu, &self.on_command, argument)
     }
 
     /// Flushes one CPU, or all that are counted on.

@@ -3,6 +3,7 @@
 //! The tracker stays loaded, and maps cgroups to slots. The meter charges slots; it is built for
 //! one plan and one number of slots, and replaced when either changes.
 
+mod command;
 mod layout;
 mod meter;
 mod probe;
@@ -10,6 +11,7 @@ mod regions;
 mod slots;
 mod tally;
 mod tracker;
+mod waits;
 
 use std::os::fd::BorrowedFd;
 use std::path::Path;
@@ -24,6 +26,7 @@ pub use self::regions::{Calls, MAX_REGIONS, RegionMeter};
 use self::slots::Slots;
 use self::tally::Tally;
 use self::tracker::{MAX_CGROUPS, Notice, Owner, SPARE_SLOTS, Tracker};
+pub use self::waits::{DELAY_BOUNDS, Delays, MAX_WATCHED, WaitMeter, WaitReading};
 use super::{EventId, Group, Selection, Sink, perf};
 use crate::cgroup::{CgroupId, Tree, Version};
 use crate::confinement::{Confinement, Refused};
@@ -207,6 +210,10 @@ impl Bpf {
             Some(meter) => Ok(meter),
             None => RegionMeter::load(self.version, regions, groups, cpus).map_err(explain),
         }
+    }
+
+    pub fn wait_meter(&self, cpus: &[Cpu]) -> Result<WaitMeter, Problem> {
+        WaitMeter::load(self.version, self.tracker.owners(), cpus).map_err(explain)
     }
 
     /// Gives a slot to each cgroup that is selected or has a selected ancestor, and to no other.

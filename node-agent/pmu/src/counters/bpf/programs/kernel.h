@@ -15,10 +15,11 @@ enum {
     BPF_MAP_TYPE_PROG_ARRAY = 3,
     BPF_MAP_TYPE_PERF_EVENT_ARRAY = 4,
     BPF_MAP_TYPE_PERCPU_ARRAY = 6,
+    BPF_MAP_TYPE_LRU_HASH = 9,
     BPF_MAP_TYPE_QUEUE = 22,
     BPF_MAP_TYPE_RINGBUF = 27,
 };
-enum { BPF_ANY = 0, BPF_F_MMAPABLE = 1 << 10 };
+enum { BPF_ANY = 0, BPF_NOEXIST = 1, BPF_F_MMAPABLE = 1 << 10 };
 
 struct bpf_perf_event_value {
     __u64 counter, enabled, running;
@@ -65,10 +66,36 @@ struct signal_struct {
     int nr_threads;
 };
 
+struct cfs_bandwidth {
+    __u64 throttled_time;
+};
+
+struct task_group {
+    struct task_group *parent;
+    struct cfs_bandwidth cfs_bandwidth;
+};
+
+struct cfs_rq {
+    int throttle_count;
+};
+
+struct sched_entity {
+    struct cfs_rq *cfs_rq;
+};
+
 struct task_struct {
+    unsigned int __state;
+    int pid;
     int wake_cpu;
+    struct sched_entity se;
+    struct task_group *sched_task_group;
     struct signal_struct *signal;
     struct css_set *cgroups;
+};
+
+// Before Linux 5.14.
+struct task_struct___state {
+    long state;
 };
 
 #pragma clang attribute pop

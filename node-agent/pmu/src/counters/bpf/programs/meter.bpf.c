@@ -84,8 +84,7 @@ int on_switch(__u64 *args) {
         return 0;
     state->last[SWITCHES]++;
 
-    struct css_set *sets = ((struct task_struct *)args[2])->cgroups;
-    struct cgroup *next = cgroup_v1 ? sets->subsys[perf_subsystem()]->cgroup : sets->dfl_cgrp;
+    struct cgroup *next = cgroup_of((struct task_struct *)args[2]);
     if ((__u64)next == state->cgroup)
         return 0;
     state->cgroup = (__u64)next;

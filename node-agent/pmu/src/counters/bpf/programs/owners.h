@@ -7,6 +7,9 @@
 // No cgroup deeper than this has an entry; it belongs to its ancestor.
 #define MAX_LEVEL 32
 
+// The root, where idle and kernel threads live. It has nothing above it.
+#define ROOT_ID 1
+
 struct owner {
     __u32 slot; // 0: not counted
     __u32 leaf; // cgroups below it have no entries, and belong to it
@@ -41,9 +44,9 @@ static __always_inline __u64 ancestors_offset(int as_ids) {
     return offset;
 }
 
-// The entry of the nearest ancestor that has one. The walk starts no deeper than MAX_LEVEL, so a
-// container cannot escape its owner by nesting cgroups.
-static __always_inline struct owner *inherited_owner(__u64 address) {
+// The entry of the nearest ancestor that has one, and its ID. The walk starts no deeper than
+// MAX_LEVEL, so a container cannot escape its owner by nesting cgroups.
+static __always_inline struct owner *inherited_owner(__u64 address, __u64 *id) {
     struct cgroup *cgroup = (void *)address;
     __u32 level = BPF_CORE_READ(cgroup, level);
     if (level > MAX_LEVEL + 1)
@@ -51,11 +54,10 @@ static __always_inline struct owner *inherited_owner(__u64 address) {
     int as_ids = bpf_core_field_exists(struct cgroup___ids, ancestor_ids);
     void *ancestors = (void *)address + ancestors_offset(as_ids);
     for (__u32 step = 1; step <= MAX_LEVEL + 1 && step <= level; step++) {
-        __u64 id = 0;
-        bpf_probe_read_kernel(&id, sizeof(id), ancestors + (level - step) * sizeof(id));
+        bpf_probe_read_kernel(id, sizeof(*id), ancestors + (level - step) * sizeof(*id));
         if (!as_ids)
-            id = BPF_CORE_READ((struct cgroup *)id, kn, id);
-        struct owner *owner = bpf_map_lookup_elem(&owners, &id);
+            *id = BPF_CORE_READ((struct cgroup *)*id, kn, id);
+        struct owner *owner = bpf_map_lookup_elem(&owners, id);
         if (owner)
             return owner;
     }
@@ -64,11 +66,14 @@ static __always_inline struct owner *inherited_owner(__u64 address) {
 
 static __always_inline __u32 slot_of(__u64 cgroup, __u64 id) {
     struct owner *owner = bpf_map_lookup_elem(&owners, &id);
-    // The root, where idle and kernel threads live, has ID 1 and nothing above it.
-    if (!owner && id != 1)
-        owner = inherited_owner(cgroup);
+    if (!owner && id != ROOT_ID)
+        owner = inherited_owner(cgroup, &id);
     __u32 slot = owner ? owner->slot : 0;
     return slot < slot_count ? slot : 0;
+}
+
+static __always_inline struct cgroup *cgroup_of(struct task_struct *task) {
+    return cgroup_v1 ? task->cgroups->subsys[perf_subsystem()]->cgroup : task->cgroups->dfl_cgrp;
 }
 
 static __always_inline struct cgroup *current_cgroup(void) {

@@ -60,7 +60,8 @@ int on_mkdir(__u64 *args) {
     struct cgroup *cgroup = (void *)args[0];
     if (!in_our_hierarchy(cgroup) || cgroup->level > MAX_LEVEL)
         return 0;
-    struct owner *above = inherited_owner(args[0]);
+    __u64 id;
+    struct owner *above = inherited_owner(args[0], &id);
     if (!above || above->leaf)
         return 0;
 
@@ -70,7 +71,7 @@ int on_mkdir(__u64 *args) {
         note_overflow();
         return 0;
     }
-    __u64 id = cgroup->kn->id;
+    id = cgroup->kn->id;
     struct owner owner = {0};
     bpf_map_pop_elem(&spare_slots, &owner.slot);
     long refused = bpf_map_update_elem(&owners, &id, &owner, BPF_ANY);
