@@ -1,7 +1,8 @@
 # Each target installs what it lacks.
 export PATH := $(PATH):$(HOME)/.cargo/bin
+PREFIX ?= $(or $(CARGO_HOME),$(HOME)/.cargo)
 
-.PHONY: run test image bench fuzz validate generate
+.PHONY: run test image plugin bench fuzz validate generate
 
 run:
 	@scripts/install.sh build
@@ -16,6 +17,12 @@ image:
 	@scripts/install.sh build image
 	cargo build --locked --release --package podpmu-agent --package podpmu-operator
 	@image/pack.sh "$${CARGO_TARGET_DIR:-target}/release" target/image/podpmu.tar
+
+# Into PREFIX/bin. kubectl runs the link to complete a command line.
+plugin:
+	@scripts/install.sh rust
+	cargo install --locked --path cli --root "$(PREFIX)"
+	ln -sf kubectl-podpmu "$(PREFIX)/bin/kubectl_complete-podpmu"
 
 bench:
 	@scripts/bench.sh $(ARGS)

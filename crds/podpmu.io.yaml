@@ -1672,6 +1672,12 @@ spec:
                       type: string
                     type: array
                 type: object
+              agentPod:
+                default: ""
+                description: >-
+                  NAMESPACE/NAME of the pod that answers kubectl podpmu. Unlike a label, no
+                  tenant can claim this.
+                type: string
               agentVersion:
                 default: ""
                 type: string

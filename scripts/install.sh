@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs what is missing for each purpose named: build, image, linux-source, lint, kernel, fuzz or bench.
+# Installs what is missing for each purpose named: rust, build, image, linux-source, lint, kernel,
+# screens, fuzz or bench.
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
 
@@ -51,6 +52,7 @@ peer() {
 
 for purpose; do
   case $purpose in
+    rust) packages cc:gcc /usr/include/stdio.h:libc6-dev; rust ;;
     build)
       packages cc:gcc /usr/include/stdio.h:libc6-dev clang:clang pkg-config:pkg-config \
         /usr/include/libelf.h:libelf-dev /usr/include/zlib.h:zlib1g-dev
@@ -60,6 +62,7 @@ for purpose; do
     linux-source) linux_source ;;
     lint) packages shellcheck:shellcheck clang-format:clang-format go:golang-go ;;
     kernel) packages perf:linux-perf unshare:util-linux go:golang-go ;;
+    screens) packages tmux:tmux curl:curl chromium:chromium chromedriver:chromium-driver ;;
     fuzz) packages c++:g++ ;;
     bench) peer ;;
     *) die "unknown purpose: $purpose" ;;

@@ -90,12 +90,14 @@ tier_cluster() {
   has_lab_tools || return 0
   local binary
   binary=$(test_binary cluster)
-  make --no-print-directory image
+  scripts/install.sh image kernel screens
+  # The build that the other tiers have made, since a release build would take eight minutes more.
+  image/pack.sh "$TARGET/debug" "$TARGET/image/test.tar"
   # The kernel tier has Debian's Go. This one lays its tables out in the newer way.
   GO=$LAB_DIR/tools/conda/bin/go tests/programs/build.sh
   trap 'as_root tests/lab/cluster.sh down' EXIT
   as_root tests/lab/cluster.sh up
-  as_root tests/lab/cluster.sh load-image target/image/podpmu.tar
+  as_root tests/lab/cluster.sh load-image "$TARGET/image/test.tar"
   as_root tests/lab/cluster.sh run "$binary" --ignored --test-threads=1
   as_root tests/lab/cluster.sh down
 }

@@ -6,10 +6,11 @@
 //!        └──────────────── ProfilingNode ◄─────────────────────┘
 //! ```
 //!
-//! Nothing here does I/O.
+//! [`session`] is what `kubectl podpmu` and an agent say to each other. Nothing here does I/O.
 
 mod agent_config;
 mod ceilings;
+pub mod checks;
 mod compile;
 mod file;
 mod gap;
@@ -18,7 +19,9 @@ mod node;
 mod policy;
 mod profiling;
 mod rules;
+pub mod session;
 mod status;
+mod text;
 
 pub use agent_config::{AgentConfigSpec, PolicyRef, ProfilingAgentConfig};
 pub use ceilings::{CEILING_REACHED, Ceilings};
@@ -33,9 +36,16 @@ pub use policy::{
 };
 pub use profiling::{LoadLatency, Marker, Region, Sampling};
 pub use status::{PolicyGap, PolicyStatus};
+pub use text::printable;
 
 /// A pod with this annotation set to `"true"` is never measured.
 pub const EXCLUDE_ANNOTATION: &str = "podpmu.io/exclude";
+
+pub fn is_excluded(pod: &kube::core::ObjectMeta) -> bool {
+    let value = pod.annotations.as_ref().and_then(|it| it.get(EXCLUDE_ANNOTATION));
+    value.is_some_and(|it| it.trim().eq_ignore_ascii_case("true"))
+}
+
 /// A node with this annotation set to `"true"` counts nothing.
 pub const PAUSED_ANNOTATION: &str = "podpmu.io/paused";
 /// On a node: one socket's memory bandwidth, in GB/s.

@@ -29,6 +29,8 @@ pub struct NodeSpec {}
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeStatus {
     pub agent_version: String,
+    /// NAMESPACE/NAME of the pod that answers kubectl podpmu. Unlike a label, no tenant can claim this.
+    pub agent_pod: String,
     pub kernel: String,
     pub cpu_model: String,
     /// v1 or v2: the hierarchy that scopes the counters.

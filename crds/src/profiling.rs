@@ -99,7 +99,7 @@ impl Sampling {
         self.period.is_none().then(|| self.frequency.unwrap_or(DEFAULT_FREQUENCY))
     }
 
-    pub(crate) fn checked(all: &[Self]) -> Result<Vec<Self>, InvalidPolicy> {
+    pub fn checked(all: &[Self]) -> Result<Vec<Self>, InvalidPolicy> {
         at_most("sampling", all.len(), MAX_SAMPLINGS)?;
         let check = |it: &Self| {
             if it.frequency.is_some() && it.period.is_some() {

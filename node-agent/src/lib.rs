@@ -2,9 +2,9 @@
 //!
 //! ```text
 //! cluster (or a policy file) ─► plan ─┐
-//! cgroups ─► discovery ───────────────┼─► engine ─► export
-//! sources: counters, rdt, uncore, ────┘
-//!   profiling ◄── symbols
+//! cgroups ─► discovery ───────────────┼─► engine ─┬─► export
+//! sources: counters, rdt, uncore, ────┘           └─► session (kubectl podpmu)
+//!   contention, profiling ◄── symbols
 //! ```
 
 mod cluster;
@@ -14,6 +14,7 @@ mod engine;
 mod export;
 mod plan;
 mod reference;
+mod session;
 mod sources;
 mod symbols;
 mod text;

@@ -1,34 +1,8 @@
-//! Text from outside, read or made safe to show.
+//! Text from outside.
 
 /// A bandwidth such as `307.2` or `307.2 GB/s`, in bytes a second.
 pub fn gigabytes(text: &str) -> Result<f64, String> {
     let number = text.trim().to_ascii_lowercase().trim_end_matches("gb/s").trim().parse::<f64>();
     let number = number.ok().filter(|it| (0.1..1e5).contains(it));
     number.map(|it| it * 1e9).ok_or("give one socket's gigabytes a second, as in 307.2".into())
-}
-
-/// Escapes whatever a terminal or a log would act on, and cuts the text to `limit` characters.
-pub fn printable(text: &str, limit: usize) -> String {
-    let mut result = String::new();
-    for character in text.chars().take(limit) {
-        match character {
-            '"' | '\'' | '\\' => result.push(character),
-            _ => result.extend(character.escape_debug()),
-        }
-    }
-    if text.chars().nth(limit).is_some() {
-        result.push('…');
-    }
-    result
-}
-
-#[cfg(test)]
-mod tests {
-    use super::printable;
-
-    #[test]
-    fn control_characters_are_shown_and_not_obeyed() {
-        assert_eq!(printable("é\\x2d\u{1b}[2J\n\u{202e}", 99), "é\\x2d\\u{1b}[2J\\n\\u{202e}");
-        assert_eq!(printable("abcd", 3), "abc…");
-    }
 }

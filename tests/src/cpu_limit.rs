@@ -14,8 +14,10 @@ pub struct CpuLimit {
 impl CpuLimit {
     /// Limits the cgroup at this path to so much of one CPU, in each period of 100 ms.
     pub fn set(cgroups: &Cgroups, path: &Path, percent: u32) -> Self {
-        let cpu = Path::new("/sys/fs/cgroup/cpu");
-        let twin = cpu.exists().then(|| cpu.join(cgroups.root.file_name().unwrap()));
+        let mut mounts =
+            ["cpu", "cpu,cpuacct"].map(|it| Path::new("/sys/fs/cgroup").join(it)).into_iter();
+        let twin =
+            mounts.find(|it| it.exists()).map(|it| it.join(cgroups.root.file_name().unwrap()));
         let (folder, file) = match &twin {
             Some(twin) => (twin.join(path), "cpu.cfs_quota_us"),
             None => (cgroups.root.join(path), "cpu.max"),

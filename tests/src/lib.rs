@@ -7,6 +7,7 @@
 )]
 
 mod agent;
+mod browser;
 mod cgroups;
 mod collector;
 mod cpu_limit;
@@ -14,10 +15,12 @@ mod process;
 mod profiles;
 mod resctrl;
 mod samples;
+mod terminal;
 
 use std::time::{Duration, Instant};
 
 pub use agent::{Agent, agent_command, limited_agent, policy_file};
+pub use browser::Browser;
 pub use cgroups::Cgroups;
 pub use collector::{Answer, Collector, Received, Tls};
 pub use cpu_limit::CpuLimit;
@@ -25,6 +28,7 @@ pub use process::{Process, perf_events_of, sibling_binary};
 pub use profiles::{Chain, Profiles, program};
 pub use resctrl::{Model, Resctrl};
 pub use samples::{Sample, Samples};
+pub use terminal::Terminal;
 
 /// `kernel.perf_event_paranoid`.
 pub fn paranoid() -> i32 {

@@ -18,6 +18,8 @@ spec:
           {{- include "podpmu.container" $agent | nindent 10 }}
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
             {{- if .Values.rdt.enabled }}
             - {name: PODPMU_RESCTRL_ROOT, value: /host/sys-fs/resctrl}
             {{- end }}
@@ -25,6 +27,7 @@ spec:
             - run
             - --cgroup-root=/host/cgroup
             - --probe-address=$(POD_IP)
+            - --serve-kubectl={{ .Release.Namespace }}/$(POD_NAME)
             {{- with .Values.agent.peakMemoryBandwidth }}
             - {{ print "--peak-memory-bandwidth=" . | quote }}
             {{- end }}

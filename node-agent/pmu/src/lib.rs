@@ -5,6 +5,7 @@
 //! possible here.
 //! [`resctrl`] monitors caches and memory by thread, and [`topology`] says where CPUs and caches sit.
 //! [`sampling`] records call chains, and the [`inspector`] looks into a [`process`] for their names.
+//! [`threads`] counts in single threads.
 #![allow(unsafe_code)]
 
 pub mod cgroup;
@@ -20,6 +21,7 @@ mod problem;
 pub mod process;
 pub mod resctrl;
 pub mod sampling;
+pub mod threads;
 pub mod topology;
 
 pub use problem::{Problem, Reason};

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use podpmu_crds::EXCLUDE_ANNOTATION;
+use podpmu_crds::is_excluded;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -82,8 +82,7 @@ impl From<ApiPod> for Pod {
         Self {
             key: hash.unwrap_or(&uid).clone(),
             uid,
-            excluded: annotation(EXCLUDE_ANNOTATION)
-                .is_some_and(|value| value.trim().eq_ignore_ascii_case("true")),
+            excluded: is_excluded(&metadata),
             owner: Owner::of(&metadata),
             namespace: metadata.namespace.unwrap_or_default(),
             name: metadata.name.unwrap_or_default(),

@@ -5,33 +5,24 @@ use std::process::ExitCode;
 use std::rc::Rc;
 
 use clap::Args;
-use podpmu_crds::Gap;
+use podpmu_crds::checks::{self, CLOUDS, Check};
+use podpmu_crds::{Gap, printable};
 use podpmu_pmu::confinement::Confinement;
 use podpmu_pmu::counters::{Backend, trial};
 use podpmu_pmu::events::{Catalog, Pmu};
 use podpmu_pmu::inspector::Inspector;
 use podpmu_pmu::privileges::Privileges;
-use podpmu_pmu::resctrl::Resctrl;
-use podpmu_pmu::topology::Topology;
 use podpmu_pmu::{Problem, Reason, cpus, machine};
 use serde::Serialize;
 
 use super::{Counting, Format};
+use crate::plan::Rule;
 use crate::plan::sets::SETS;
-use crate::plan::{Rule, gap};
+use crate::sources::abilities::{check_rdt, check_uncore, failed};
 use crate::sources::contention::Contention;
 use crate::sources::counters::CounterSource;
 use crate::sources::profiling::Profiler;
-use crate::sources::uncore::probes;
 use crate::sources::{Settings, abilities};
-use crate::text::printable;
-
-/// From AWS's, GCP's and Hyper-V's documentation; none has been tried.
-const CLOUDS: [&str; 3] = [
-    "AWS: use a .metal size, or one that fills a socket. Smaller sizes have a part, or none.",
-    "GCP: create C4 or C4A nodes with --performance-monitoring-unit=standard, or enhanced for L3 events.",
-    "Azure: no setting adds one, so try another size. On your own Hyper-V: Set-VMProcessor -Perfmon pmu.",
-];
 
 #[derive(Args)]
 pub struct Options {
@@ -55,31 +46,12 @@ struct Findings {
     clouds: [&'static str; 3],
 }
 
-#[derive(Serialize)]
-struct Check {
-    name: String,
-    ok: bool,
-    /// What works.
-    detail: String,
-    gaps: Vec<Gap>,
-}
-
-impl Check {
-    fn new(name: &str, detail: String, gaps: Vec<Gap>) -> Self {
-        Self { name: name.into(), ok: gaps.is_empty(), detail, gaps }
-    }
-
-    fn failed(name: &str, problem: &Problem) -> Self {
-        Self::new(name, String::new(), vec![gap(problem, None)])
-    }
-}
-
 /// Fails only if nothing at all can be counted.
 pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let catalog = Catalog::read(&options.counting.roots.checked()?);
     let (checks, can_count) = match options.counting.settings(None) {
         Ok(settings) => check(&settings, &catalog)?,
-        Err(error) => (vec![Check::failed("cgroups", &error.downcast()?)], false),
+        Err(error) => (vec![failed("cgroups", &error.downcast()?)], false),
     };
     let mut cpu_ids: Vec<_> = catalog.cores().map(|pmu| pmu.model.to_string()).collect();
     cpu_ids.dedup();
@@ -116,7 +88,7 @@ fn check(settings: &Settings, catalog: &Catalog) -> anyhow::Result<(Vec<Check>, 
                 let gaps = source.gaps(0).into_iter().map(|gap| Gap { event: None, ..gap });
                 Check::new(&name, String::new(), gaps.collect())
             }
-            Err(problem) => Check::failed(&name, &problem),
+            Err(problem) => failed(&name, &problem),
         });
     }
     checks.extend([check_pmu(settings, catalog), check_tables(settings, catalog)]);
@@ -135,26 +107,8 @@ fn check(settings: &Settings, catalog: &Catalog) -> anyhow::Result<(Vec<Check>, 
             None => Check::new(&name, counted.join(", "), source.gaps(0)),
         });
     }
-    checks.push(match Resctrl::open(&settings.resctrl) {
-        Ok(fs) => {
-            let features = Vec::from_iter(fs.features.iter().map(|it| it.file())).join(", ");
-            Check::new(
-                "rdt",
-                format!("{features}; {} RMIDs, {} cache domains", fs.rmids, fs.domains.len()),
-                Vec::new(),
-            )
-        }
-        Err(problem) => Check::failed("rdt", &problem),
-    });
-    let topology = Topology::read(&settings.roots.sys);
-    for set in probes::SETS {
-        let uncore = abilities::try_uncore(set, settings, &topology);
-        checks.push(Check::new(
-            &format!("uncore {set}"),
-            if uncore.is_counting() { "opens" } else { "" }.into(),
-            uncore.gaps(0),
-        ));
-    }
+    checks.push(check_rdt(settings));
+    checks.extend(check_uncore(settings).into_iter().map(|it| it.1));
     let mut profiler =
         Profiler::new(Privileges::current().sys_ptrace.then(Inspector::start).transpose()?)?;
     for (field, rule) in abilities::profiling_rules() {
@@ -181,7 +135,7 @@ fn check_pmu(settings: &Settings, catalog: &Catalog) -> Check {
     };
     match describe() {
         Ok(detail) => Check::new("hardware PMU", detail, Vec::new()),
-        Err(problem) => Check::failed("hardware PMU", &problem),
+        Err(problem) => failed("hardware PMU", &problem),
     }
 }
 
@@ -191,7 +145,7 @@ fn check_tables(settings: &Settings, catalog: &Catalog) -> Check {
             let message = format!("{:?} has no table for this CPU", settings.roots.tables);
             let remedy =
                 "Fill it from a recent Linux with scripts/event-tables.sh. The sets work without.";
-            Check::failed("vendor's names", &Problem::new(Reason::UnsupportedCpu, message, remedy))
+            failed("vendor's names", &Problem::new(Reason::UnsupportedCpu, message, remedy))
         }
         count => Check::new("vendor's names", format!("{count} events"), Vec::new()),
     }
@@ -210,34 +164,6 @@ fn render(findings: &Findings) -> String {
     if !findings.confinement.is_empty() {
         lines.insert(1, format!("Confined by {}", findings.confinement.join(", ")));
     }
-    let mut explained = Vec::new();
-    for check in &findings.checks {
-        let verdict = if check.ok {
-            "ok"
-        } else if check.detail.is_empty() {
-            "no"
-        } else {
-            "part"
-        };
-        lines.push(format!("{verdict:<5} {:<19} {}", check.name, check.detail).trim_end().into());
-        for gap in &check.gaps {
-            let subject = gap
-                .event
-                .as_ref()
-                .filter(|_| !check.detail.is_empty())
-                .map_or(String::new(), |it| format!("{it}: "));
-            lines.push(format!("        Why: {subject}{}.", gap.message));
-            if !explained.contains(&&gap.remedy) {
-                lines.push(format!("        Remedy: {}", gap.remedy));
-                explained.push(&gap.remedy);
-            }
-        }
-    }
-    lines.extend(
-        ["", "A VM has no PMU, or a part of one. To get more:"]
-            .into_iter()
-            .chain(findings.clouds)
-            .map(String::from),
-    );
+    lines.extend(checks::render(&findings.checks).into_iter().chain(checks::about_clouds()));
     Vec::from_iter(lines.iter().map(|line| printable(line, 1000))).join("\n")
 }

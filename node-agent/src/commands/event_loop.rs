@@ -6,16 +6,17 @@ use std::os::fd::AsRawFd;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use podpmu_crds::NodeStatus;
+use podpmu_crds::{NodeStatus, printable};
 use podpmu_pmu::cpus::Hotplug;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::Signal;
+use tokio::sync::mpsc::Receiver;
 
 use crate::cluster::{Cluster, Report};
 use crate::engine::{Engine, Update};
 use crate::export::otlp::{EXPORT_FAILING, PROFILES_REFUSED, Queues};
-use crate::text::printable;
+use crate::session::Call;
 
 pub async fn stopped([terminate, interrupt]: &mut [Signal; 2]) {
     tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
@@ -32,6 +33,7 @@ pub fn readable<T: AsRawFd>(owned: T) -> std::io::Result<AsyncFd<T>> {
 pub struct Agent {
     engine: Engine,
     cluster: Option<Cluster>,
+    calls: Option<Receiver<Call>>,
     hotplug: AsyncFd<Hotplug>,
     signals: [Signal; 2],
     logged: BTreeSet<String>,
@@ -41,10 +43,11 @@ impl Agent {
     pub fn new(
         engine: Engine,
         cluster: Option<Cluster>,
+        calls: Option<Receiver<Call>>,
         hotplug: AsyncFd<Hotplug>,
         signals: [Signal; 2],
     ) -> Self {
-        Self { engine, cluster, hotplug, signals, logged: BTreeSet::new() }
+        Self { engine, cluster, calls, hotplug, signals, logged: BTreeSet::new() }
     }
 
     /// In a cluster the agent stays, to say why in its status and to wait for other policies.
@@ -71,7 +74,7 @@ impl Agent {
         self.publish_status();
         loop {
             let wake = self.engine.next_due().map_or(interval_end, |due| due.min(interval_end));
-            let (mut updates, mut stop) = (Vec::new(), false);
+            let (mut updates, mut calls, mut stop) = (Vec::new(), Vec::new(), false);
             let (mut cpus_changed, mut ring_is_filling) = (false, false);
             let round = self.engine.samples_due().unwrap_or(wake);
             tokio::select! {
@@ -81,7 +84,8 @@ impl Agent {
                     ready?.clear_ready();
                     ring_is_filling = true;
                 }
-                () = receive(&mut self.cluster, &mut updates) => {}
+                () = receive(self.cluster.as_mut().map(|it| &mut it.updates), &mut updates) => {}
+                () = receive(self.calls.as_mut(), &mut calls) => {}
                 () = export_changed(queues.as_ref()) => self.publish_status(),
                 ready = self.hotplug.readable() => {
                     ready?.clear_ready();
@@ -90,6 +94,14 @@ impl Agent {
                 () = stopped(&mut self.signals) => stop = true,
             }
             self.engine.absorb(updates.into_iter().chain(cpus_changed.then_some(Update::Cpus)));
+            for call in calls {
+                match call {
+                    Call::Request(id, request, reply) => {
+                        drop(reply.send(self.engine.answer(id, *request)))
+                    }
+                    Call::Hangup(id) => self.engine.hang_up(id),
+                }
+            }
 
             let now = Instant::now();
             if ring_is_filling || now >= round {
@@ -144,9 +156,9 @@ impl Agent {
     }
 }
 
-async fn receive(cluster: &mut Option<Cluster>, updates: &mut Vec<Update>) {
-    let Some(cluster) = cluster else { return pending().await };
-    if cluster.updates.recv_many(updates, usize::MAX).await == 0 {
+async fn receive<T>(from: Option<&mut Receiver<T>>, received: &mut Vec<T>) {
+    let Some(from) = from else { return pending().await };
+    if from.recv_many(received, usize::MAX).await == 0 {
         pending().await
     }
 }

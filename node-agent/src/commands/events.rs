@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 use comfy_table::{Table, presets};
+use podpmu_crds::printable;
 use podpmu_pmu::events::{Catalog, Encoding, parse};
 use podpmu_pmu::{Problem, Reason, cpus};
 use serde::Serialize;
@@ -12,7 +13,6 @@ use serde::Serialize;
 use super::{EventRoots, Format};
 use crate::plan::{Name, Part, Recipe, sets};
 use crate::sources::uncore::probes::{self, Measure};
-use crate::text::printable;
 
 #[derive(Args)]
 pub struct Options {

@@ -6,10 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use podpmu_crds::printable;
 use podpmu_crds::{AgentConfigSpec, MAX_FILE_BYTES, Namespaces, Policy, parse_policies};
 
 use crate::plan::Rule;
-use crate::text::printable;
 
 pub fn load(path: &Path) -> Result<Vec<Rule>> {
     let mut bytes = Vec::new();

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
+use futures_util::future::OptionFuture;
 use podpmu_pmu::cgroup::{Claim, Hierarchy};
 use podpmu_pmu::counters::Backend;
 use podpmu_pmu::cpus::Hotplug;
@@ -20,7 +21,6 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::event_loop::{Agent, readable, stopped};
 use super::{Counting, policy_file};
-use crate::cluster;
 use crate::engine::Engine;
 use crate::export::{NodeIdentity, Output, otlp};
 use crate::plan::Rule;
@@ -28,6 +28,7 @@ use crate::sources::abilities;
 use crate::sources::counters::CounterSource;
 use crate::sources::profiling::Profiler;
 use crate::text::gigabytes;
+use crate::{cluster, session};
 
 /// How long the last export may take, well within Kubernetes' default grace period.
 const LAST_EXPORT: Duration = Duration::from_secs(10);
@@ -60,6 +61,9 @@ pub struct Options {
     /// Answer /livez and /readyz on port 8081 of this address
     #[arg(long, value_name = "IP")]
     probe_address: Option<IpAddr>,
+    /// Answer kubectl podpmu on 127.0.0.1:8082, as this pod
+    #[arg(long, value_name = "NAMESPACE/POD", conflicts_with = "policy")]
+    serve_kubectl: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -153,20 +157,15 @@ async fn start(
     };
     // Before the CPUs are first listed, so that no change falls between.
     let hotplug = readable(Hotplug::watch()?)?;
-    let abilities = cluster
-        .as_ref()
-        .map(|_| abilities::find(&settings, inspector.is_some()))
-        .unwrap_or_default();
-    let mut engine = Engine::new(
-        CounterSource::start(settings)?,
-        Profiler::new(inspector)?,
-        output,
-        node,
-        rules,
-    );
-    (engine.peak_bandwidth, engine.abilities) = (options.peak_memory_bandwidth, abilities);
+    let source = CounterSource::start(settings)?;
+    let found = cluster.as_ref().map(|_| abilities::find(&source, inspector.is_some()));
+    let mut engine = Engine::new(source, Profiler::new(inspector)?, output, node, rules);
+    (engine.abilities, engine.checks) = found.unwrap_or_default();
+    engine.peak_bandwidth = options.peak_memory_bandwidth;
+    let calls = OptionFuture::from(options.serve_kubectl.as_ref().map(|_| session::serve())).await;
+    engine.own_pod = options.serve_kubectl.unwrap_or_default();
 
-    let mut agent = Agent::new(engine, cluster, hotplug, signals);
+    let mut agent = Agent::new(engine, cluster, calls.transpose()?, hotplug, signals);
     agent.refuse_to_count_nothing()?;
     let Some((queues, sending)) = export else {
         return agent.run(options.count).await.map(|()| ExitCode::SUCCESS);

@@ -3,23 +3,26 @@
 mod blame;
 mod reconcile;
 mod report;
+mod sessions;
 mod status;
 mod verdict;
 mod workloads;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
+use podpmu_crds::checks::Check;
 use podpmu_crds::{Abilities, Labels};
 use podpmu_pmu::cgroup::{CgroupId, Change};
 
 use self::workloads::{Origin, Workloads};
 use crate::discovery::{Place, Pod, Pods, classify};
 use crate::export::{Health, NodeIdentity, Output};
-use crate::plan::Rule;
+use crate::plan::{Rule, SessionId};
+use crate::session::{History, Session};
 use crate::sources::contention::Contention;
 use crate::sources::counters::CounterSource;
 use crate::sources::profiling::Profiler;
@@ -40,9 +43,10 @@ pub struct NodeState {
     pub peak_bandwidth: Option<f64>,
 }
 
-/// News from the cluster, or of the CPUs.
+/// News from the cluster, of the CPUs, or of the sessions.
 pub enum Update {
     Cpus,
+    Sessions,
     /// Shared, since a burst of changes queues many lists.
     Rules(Vec<Arc<Rule>>),
     Node(NodeState),
@@ -58,6 +62,11 @@ pub struct Engine {
     /// For a node that states none.
     pub peak_bandwidth: Option<f64>,
     pub abilities: Abilities,
+    pub checks: Vec<Check>,
+    /// NAMESPACE/NAME, if it takes sessions.
+    pub own_pod: String,
+    sessions: BTreeMap<SessionId, Session>,
+    history: History,
     node_due: Option<Instant>,
     pub output: Output,
     node: NodeIdentity,
@@ -97,6 +106,10 @@ impl Engine {
             contention: Contention::default(),
             peak_bandwidth: None,
             abilities: Abilities::default(),
+            checks: Vec::new(),
+            own_pod: String::new(),
+            sessions: BTreeMap::new(),
+            history: History::default(),
             node_due: None,
             source,
             profiler,
@@ -163,7 +176,7 @@ impl Engine {
                     self.has_listed_pods = true;
                     self.stale.extend(self.workloads.all.keys());
                 }
-                (_, None) => {}
+                (Update::Sessions, _) | (_, None) => {}
             }
         }
         // New cgroups first get the series that the old plan has been counting for them.
@@ -225,7 +238,7 @@ impl Engine {
         };
         let now = Timestamp::now();
         let rules = Rule::for_node(
-            all.iter().map(Arc::as_ref),
+            all.iter().map(Arc::as_ref).chain(self.sessions.values().map(|it| &it.rule)),
             &node.labels,
             node.paused,
             self.pods.as_ref(),
@@ -250,9 +263,7 @@ impl Engine {
         }
         for key in outcome.full {
             match self.workloads.all.get(&key).and_then(|it| it.identity.as_ref()) {
-                Some(identity) => {
-                    self.output.add_profiles(identity, &self.profiler.take_profiles(key))
-                }
+                Some(_) => self.hand_out_profiles(key),
                 None => self.profiler.abandon(key),
             }
         }
@@ -285,6 +296,13 @@ impl Engine {
                     }
                     if clock == Some(event) {
                         workload.audit.counted += delta.count;
+                    }
+                    for tab in &mut workload.tabs {
+                        tab.account.add(event, delta);
+                        tab.audit.counted += if clock == Some(event) { delta.count } else { 0 };
+                        if self.others.is_cpu_time(event) {
+                            *tab.clock.entry(delta.zone).or_default() += delta.count;
+                        }
                     }
                 }
             },

@@ -12,7 +12,9 @@ use super::workloads::{Origin, Workload};
 use super::{Engine, SETTLE};
 use crate::export::{Identity, Subject, unix_nanos};
 use crate::plan::Wants;
+use crate::session::Tab;
 use crate::sources::contention::WaitAccount;
+use crate::sources::counters::Account;
 use crate::sources::counters::isolation::Audit;
 
 impl Engine {
@@ -35,7 +37,10 @@ impl Engine {
             if loses {
                 losing.push(*key);
             }
-            if loses || (!workload.account.is_empty() && kept < verdict.series.len()) {
+            let is_counted = !workload.account.is_empty() || !workload.tabs.is_empty();
+            let gains = kept < verdict.series.len()
+                || (verdict.wants.contention && !workload.wants.contention);
+            if loses || (is_counted && gains) {
                 changing.push(*key);
             }
         }
@@ -107,7 +112,9 @@ impl Engine {
             };
         }
         let identity = subject
-            .filter(|_| !verdict.series.is_empty() || verdict.wants.any())
+            .filter(|_| {
+                !verdict.series.is_empty() || verdict.wants.any() || !verdict.profilers.is_empty()
+            })
             .map(|it| Identity::new(&self.node, &it));
         (verdict, identity)
     }
@@ -127,8 +134,31 @@ impl Engine {
             Some((Rc::clone(counted), unix.saturating_sub(monotonic.saturating_sub(start))))
         }));
 
-        let mut counters =
-            BTreeSet::from_iter(workload.account.series().flat_map(|it| it.recipe.inputs()));
+        let mut old_tabs = std::mem::take(&mut workload.tabs);
+        let sessions =
+            || verdict.sessions.iter().map(|&it| (&self.rules[it], &self.source.plan.grants[it]));
+        let is_timed = verdict.wants.contention || sessions().any(|it| it.0.times_waits());
+        let is_timed = self.contention.select(&workload.cgroups, is_timed);
+        for (rule, grant) in sessions() {
+            let id = rule.session_id().unwrap_or_default();
+            let mut tab = old_tabs
+                .extract_if(.., |it| it.session == id)
+                .next()
+                .unwrap_or_else(|| Tab::new(id));
+            let series = BTreeSet::from_iter(grant.series.iter().chain(&verdict.series));
+            tab.account.keep(
+                series
+                    .into_iter()
+                    .filter_map(|it| Some((Rc::clone(self.source.counted.get(it)?), unix))),
+            );
+            tab.waits = is_timed.then(|| tab.waits.take().unwrap_or_default());
+            workload.tabs.push(tab);
+        }
+
+        let accounts = workload.tabs.iter().map(|it| &it.account).chain([&workload.account]);
+        let mut counters = BTreeSet::from_iter(
+            accounts.flat_map(Account::series).flat_map(|it| it.recipe.inputs()),
+        );
         match &self.source.isolation {
             Some((clock, _)) if !counters.is_empty() => {
                 counters.insert(clock);
@@ -151,9 +181,12 @@ impl Engine {
             self.source.counters.cgroups(),
             identity.is_some(),
         );
-        if self.contention.select(&workload.cgroups, verdict.wants.contention)
-            && verdict.wants.contention
-        {
+        let asked = |&rule: &usize| {
+            let session = self.rules[rule].session_id();
+            self.profiler.events(rule).map(move |it| (session, it.clone()))
+        };
+        workload.sampled_for = verdict.profilers.iter().flat_map(asked).collect();
+        if is_timed && verdict.wants.contention {
             let account = workload.waits.get_or_insert_with(|| WaitAccount::new(unix).into());
             if !workload.wants.contention {
                 account.opened = account.opened.max(unix);

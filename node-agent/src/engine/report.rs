@@ -8,6 +8,7 @@ use super::Engine;
 use super::workloads::{Origin, Workload};
 use crate::export::{Identity, Report, Subject, unix_nanos};
 use crate::plan::Rule;
+use crate::session::name_of;
 use crate::sources::NODE;
 use crate::sources::contention::Neighbour;
 use crate::sources::counters::isolation::Seen;
@@ -29,7 +30,12 @@ impl Engine {
     pub fn next_interval_end(&self, now: Instant) -> Instant {
         next_multiple(
             self.epoch,
-            self.rules.iter().map(Rule::interval).min().unwrap_or(IDLE_INTERVAL),
+            self.rules
+                .iter()
+                .filter(|it| it.session.is_none())
+                .map(Rule::interval)
+                .min()
+                .unwrap_or(IDLE_INTERVAL),
             now,
         )
     }
@@ -66,7 +72,9 @@ impl Engine {
         let peak =
             self.node_state.as_ref().and_then(|it| it.peak_bandwidth).or(self.peak_bandwidth);
         let mut points = self.others.close_node_interval(unix_nanos(), peak);
-        points.extend(self.profiler.close_node_interval(unix_nanos()));
+        if self.rules.iter().any(|it| it.samples() && it.session.is_none()) {
+            points.extend(self.profiler.close_node_interval(unix_nanos()));
+        }
         if !points.is_empty() {
             let identity = &Identity::new(&self.node, &Subject::Node);
             self.output.add(&Report { key: NODE, identity, points: &points, closing });
@@ -130,7 +138,8 @@ impl Engine {
 
     /// `closing` says that some of the series end here.
     pub(super) fn report(&mut self, keys: &[CgroupId], closing: bool) {
-        let time = unix_nanos();
+        let (time, now) = (unix_nanos(), Instant::now());
+        keys.iter().for_each(|&key| self.hand_out_profiles(key));
         let is_present = |it: &Neighbour| match &self.pods {
             // A static pod's key is not its UID.
             Some(pods) => pods
@@ -147,6 +156,9 @@ impl Engine {
                 audit,
                 wants,
                 cgroups,
+                origin,
+                appeared,
+                interval,
                 ..
             }) = self.workloads.all.get_mut(&key)
             else {
@@ -163,13 +175,17 @@ impl Engine {
                     waits.take().into_iter().for_each(|it| it.discard_interval(time));
                 }
             }
-            self.output.add_profiles(identity, &self.profiler.take_profiles(key));
             let mut points: Vec<_> =
                 account.close_interval(time).chain(self.others.close_interval(key, time)).collect();
-            points.extend(self.profiler.close_interval(key, time));
+            if wants.profiling {
+                points.extend(self.profiler.close_interval(key, time));
+            }
             if let Some(waits) = waits.filter(|_| closing || self.contention.measures(cgroups)) {
                 points.extend(waits.close_interval(time, &self.contention.metrics, is_present));
             }
+            let describe =
+                || origin.run(self.pods.as_ref()).map(|(pod, run)| (name_of(pod, run), *appeared));
+            self.history.record(key, now, *interval, &points, describe);
             if !points.is_empty() {
                 self.output.add(&Report { key, identity, points: &points, closing });
             }
@@ -209,6 +225,7 @@ impl Engine {
             done.push(key);
         }
         for &key in &done {
+            self.hand_out_profiles(key);
             self.others.forget(key);
             self.profiler.forget(key);
         }

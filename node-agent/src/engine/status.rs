@@ -15,7 +15,8 @@ const MAX_NAMED: usize = 5;
 
 impl Engine {
     pub fn status(&self) -> NodeStatus {
-        let policies: Vec<_> = (0..self.rules.len()).map(|it| self.policy_status(it)).collect();
+        let of_policies = (0..self.rules.len()).filter(|&it| self.rules[it].session.is_none());
+        let policies: Vec<_> = of_policies.map(|it| self.policy_status(it)).collect();
         let watch_gap = self.source.counters.watch_problem().map(|problem| gap(problem, None));
         let isolation_gap = self.source.isolation.as_ref().map(|it| it.1.clone());
         let gaps: Vec<_> =
@@ -33,6 +34,7 @@ impl Engine {
         };
         NodeStatus {
             agent_version: crate::VERSION.into(),
+            agent_pod: self.own_pod.clone(),
             kernel: podpmu_pmu::machine::kernel_release(),
             cpu_model: self.node.cpu_model.clone().unwrap_or_default(),
             cgroup_version: self.source.settings.hierarchy.version.to_string(),
@@ -46,7 +48,7 @@ impl Engine {
         }
     }
 
-    fn policy_status(&self, index: usize) -> NodePolicyStatus {
+    pub(super) fn policy_status(&self, index: usize) -> NodePolicyStatus {
         let rule = &self.rules[index];
         let (matched, wants) = (self.matched_by(rule), Wants::of(rule, index));
         let (mut measured, mut gaps) = (0, BTreeSet::new());
@@ -90,7 +92,7 @@ impl Engine {
                 Vec::from_iter(
                     self.output
                         .queues()
-                        .filter(|_| rule.samples() && wants.profiling)
+                        .filter(|_| rule.samples() && wants.profiling && rule.session.is_none())
                         .and_then(|it| it.profiles_gap()),
                 ),
                 gaps.into_iter().collect(),
@@ -166,7 +168,7 @@ impl Engine {
         containers.find(|it| it.ended.is_none() && it.container_id() == Some(&run.id))
     }
 
-    fn refusal(&self, workload: &Workload) -> Option<Gap> {
+    pub(super) fn refusal(&self, workload: &Workload) -> Option<Gap> {
         if workload.audit.seen == Seen::Elsewhere {
             let problem =
                 isolation::left_out("a container that runs on isolated CPUs is left out".into());

@@ -20,6 +20,8 @@ pub struct Verdict {
     pub wants: Wants,
     /// The positions of the rules that sample it or count its regions.
     pub profilers: Vec<usize>,
+    /// The positions of the sessions' rules. They add to no other field but the profilers.
+    pub sessions: Vec<usize>,
     pub interval: Duration,
 }
 
@@ -29,6 +31,7 @@ impl Verdict {
             series: Vec::new(),
             wants: Wants::default(),
             profilers: Vec::new(),
+            sessions: Vec::new(),
             interval: Duration::MAX,
         }
     }
@@ -46,7 +49,11 @@ impl Verdict {
                     rule.selects_container(&run.container) && rule.selects_pod(pod)
                 }
             };
-            if applies && (!grant.series.is_empty() || wants.any()) {
+            if rule.session.is_some() {
+                let is_watched = applies && rule.idle.is_none() && matches!(known, Known::Run(..));
+                verdict.sessions.extend(is_watched.then_some(index));
+                verdict.profilers.extend((is_watched && wants.profiling).then_some(index));
+            } else if applies && (!grant.series.is_empty() || wants.any()) {
                 verdict.wants = verdict.wants.and(wants);
                 verdict.profilers.extend(wants.profiling.then_some(index));
                 verdict.series.extend(&grant.series);

@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use podpmu_pmu::cgroup::CgroupId;
 
+use crate::discovery::{Pod, Pods, Run};
 use crate::export::Identity;
-use crate::plan::Wants;
+use crate::plan::{Name, SessionId, Wants};
+use crate::session::Tab;
 use crate::sources::contention::{Entry, WaitAccount};
 use crate::sources::counters::Account;
 use crate::sources::counters::isolation::Audit;
@@ -28,6 +30,8 @@ pub struct Workload {
     pub read_since_end: bool,
     /// When its cgroup was made, on the monotonic clock, until its first series start from that.
     pub born: Option<u64>,
+    /// Absent if it may be older than the agent.
+    pub appeared: Option<Instant>,
     /// Whether it is known to be a pod's pause container.
     pub sandbox: bool,
     /// Absent until its pod's status names it. It is counted meanwhile, and not reported.
@@ -36,6 +40,9 @@ pub struct Workload {
     /// It stays while it is not wanted, so that totals go on after a pause.
     pub waits: Option<Box<WaitAccount>>,
     pub audit: Audit,
+    pub tabs: Vec<Tab>,
+    /// The events that are sampled in it, each for a session or else for the export.
+    pub sampled_for: Vec<(Option<SessionId>, Name)>,
     pub wants: Wants,
     pub interval: Duration,
     pub due: Option<Instant>,
@@ -71,11 +78,14 @@ impl Workloads {
             ended: None,
             read_since_end: false,
             born,
+            appeared: born.map(|_| Instant::now()),
             sandbox: false,
             identity: None,
             account: Account::default(),
             waits: None,
             audit: Audit::default(),
+            tabs: Vec::new(),
+            sampled_for: Vec::new(),
             wants: Wants::default(),
             interval: Duration::MAX,
             due: None,
@@ -122,6 +132,14 @@ impl Workloads {
     }
 }
 
+impl Origin {
+    pub fn run<'a>(&self, pods: Option<&'a Pods>) -> Option<(&'a Pod, &'a Run)> {
+        let Self::Container { pod, id } = self else { return None };
+        let pod = pods?.get(pod)?;
+        Some((pod, pod.run(id)?))
+    }
+}
+
 impl Workload {
     pub fn container_id(&self) -> Option<&str> {
         match &self.origin {
@@ -134,6 +152,7 @@ impl Workload {
         if let Some(account) = self.waits.as_mut().filter(|_| self.wants.contention) {
             account.waits.add(entry);
         }
+        self.tabs.iter_mut().flat_map(|it| &mut it.waits).for_each(|it| it.add(entry));
     }
 
     pub fn is_reported(&self) -> bool {

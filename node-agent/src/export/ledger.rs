@@ -64,6 +64,13 @@ impl Ledger {
         self.lines.keys().filter(|(name, _, word)| wanted(name, word)).count()
     }
 
+    /// The values of a kind's series added up, if it has any with a `wanted` word.
+    pub fn total(&self, kind: &Kind, wanted: impl Fn(&str) -> bool) -> Option<u64> {
+        let lines =
+            self.lines.iter().filter(|((name, _, word), _)| *name == kind.name && wanted(word));
+        lines.map(|it| it.1.value).reduce(u64::saturating_add)
+    }
+
     /// Adds to a sum or a histogram, or sets a gauge.
     pub fn write(&mut self, metrics: &mut Metrics, id: SeriesId<'_>, value: u64) {
         self.write_timed(metrics, id, value, (0, 0));

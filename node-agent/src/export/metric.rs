@@ -11,6 +11,8 @@ pub struct Metric {
     pub name: String,
     /// Its column in a table.
     pub event: String,
+    /// That of its socket, NUMA node or cache domain.
+    pub number: u32,
     pub scale: f64,
     pub gauge: bool,
     /// Empty unless it is a histogram.
@@ -51,6 +53,7 @@ impl Metric {
             header: header(&name, unit),
             name,
             event: label,
+            number: 0,
             scale,
             gauge: false,
             bounds: &[],
@@ -70,6 +73,7 @@ impl Metric {
         Self {
             name: kind.name.into(),
             event: format!("{}{shown}", kind.name.trim_start_matches("podpmu.")),
+            number: values[0].parse().unwrap_or(0),
             scale: kind.scale,
             gauge: kind.gauge,
             bounds: kind.bounds,
@@ -78,6 +82,11 @@ impl Metric {
             attributes: encode_attributes(attributes()),
             group_attributes: encode_attributes([("group", kind.group)]),
         }
+    }
+
+    /// Whether it is a whole container's count of an event that means the same on every CPU.
+    pub fn is_portable(&self) -> bool {
+        self.name.strip_prefix("podpmu.perf.").is_some_and(|it| it != "events")
     }
 
     /// With more attributes, but for those that are empty.

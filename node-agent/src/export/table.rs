@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use comfy_table::{CellAlignment, presets};
+use podpmu_crds::printable;
 
 use super::Report;
-use crate::text::printable;
 
 #[derive(Default)]
 pub struct Table(Vec<Row>);

@@ -19,7 +19,7 @@ pub use planner::{Machine, Plan, plan};
 use podpmu_crds::{Ceilings, Gap};
 use podpmu_pmu::{Problem, Reason};
 pub use recipe::{Name, Part, Recipe};
-pub use rule::Rule;
+pub use rule::{Rule, SessionId};
 pub use wants::Wants;
 pub use wishes::{only_for_the_cluster, unknown_set};
 

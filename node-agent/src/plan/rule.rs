@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::core::{Selector, SelectorExt};
+use podpmu_crds::session::Scope;
 use podpmu_crds::{AgentConfigSpec, Ceilings, Gap, Labels, PAUSED_ANNOTATION};
 use serde_json::{Value, json};
 
 use crate::discovery::{Pod, Pods};
+
+pub type SessionId = u64;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rule {
@@ -19,6 +22,8 @@ pub struct Rule {
     pub idle: Option<Gap>,
     /// Fields of the config that a newer operator has set.
     pub unknown_fields: Vec<String>,
+    /// If it is not a policy's: whose it is, and for which containers.
+    pub session: Option<(SessionId, Scope)>,
     pods: Selector,
     nodes: Selector,
 }
@@ -37,6 +42,21 @@ impl Rule {
 
     pub fn of_set(name: &str) -> Self {
         Self::everywhere(AgentConfigSpec { sets: vec![name.into()], ..Default::default() })
+    }
+
+    pub fn of_session(id: SessionId, scope: Scope, spec: AgentConfigSpec) -> Self {
+        let spec = AgentConfigSpec {
+            namespaces: scope.namespace.clone().map(|it| vec![it]),
+            containers: Vec::from_iter(scope.container.clone()),
+            // It is read when it asks, so it must not shorten anyone's interval.
+            interval_millis: u32::MAX,
+            ..spec
+        };
+        Self { session: Some((id, scope)), ..Self::everywhere(spec) }
+    }
+
+    pub fn session_id(&self) -> Option<SessionId> {
+        self.session.as_ref().map(|it| it.0)
     }
 
     /// Takes what it knows of a config's spec, and notes the rest.
@@ -81,7 +101,7 @@ impl Rule {
             *idle = (spec.pause(now).or_else(|| spec.held_back.map(|_| held_back())))
                 .or_else(|| paused.then(node_paused));
         }
-        rules.sort_by_cached_key(|rule| rule.spec.rank());
+        rules.sort_by_cached_key(|rule| (rule.session_id(), rule.spec.rank()));
         rules
     }
 
@@ -131,7 +151,11 @@ impl Rule {
     pub fn selects_pod(&self, pod: &Pod) -> bool {
         let in_namespace =
             self.spec.namespaces.as_ref().is_none_or(|names| names.contains(&pod.namespace));
-        !pod.excluded && in_namespace && self.pods.matches(&pod.labels)
+        let uid = self.session.as_ref().and_then(|it| it.1.pod_uid.as_ref());
+        !pod.excluded
+            && in_namespace
+            && uid.is_none_or(|it| *it == pod.uid)
+            && self.pods.matches(&pod.labels)
     }
 
     pub fn selects_container(&self, name: &str) -> bool {

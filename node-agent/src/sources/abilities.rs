@@ -1,24 +1,46 @@
 //! What a policy could get on this machine.
 
+use podpmu_crds::checks::Check;
 use podpmu_crds::{Abilities, AgentConfigSpec, LoadLatency, Marker, Region, Sampling};
-use podpmu_pmu::counters::Backend;
 use podpmu_pmu::events::Catalog;
+use podpmu_pmu::resctrl::Resctrl;
 use podpmu_pmu::topology::Topology;
+use podpmu_pmu::{Problem, Reason};
 
 use super::Settings;
-use super::counters::try_plan;
+use super::counters::{CounterSource, try_plan};
+use super::profiling::switched_off;
 use super::rdt::Rdt;
 use super::uncore::{self, Uncore, probes};
 use crate::plan::sets::SETS;
-use crate::plan::{Rule, Wants, sampling};
+use crate::plan::{Rule, Wants, gap, sampling};
 
-/// Opens an uncore set by itself, until the result is dropped.
-pub fn try_uncore(set: &str, settings: &Settings, topology: &Topology) -> Uncore {
-    let rule =
-        Rule::everywhere(AgentConfigSpec { uncore_sets: vec![set.into()], ..Default::default() });
-    let mut uncore = Uncore::default();
-    uncore.apply(&[rule], &settings.roots, topology, uncore::open);
-    uncore
+pub fn failed(name: &str, problem: &Problem) -> Check {
+    Check::new(name, String::new(), vec![gap(problem, None)])
+}
+
+pub fn check_rdt(settings: &Settings) -> Check {
+    match Resctrl::open(&settings.resctrl) {
+        Ok(fs) => {
+            let features = Vec::from_iter(fs.features.iter().map(|it| it.file())).join(", ");
+            let detail =
+                format!("{features}; {} RMIDs, {} cache domains", fs.rmids, fs.domains.len());
+            Check::new("rdt", detail, Vec::new())
+        }
+        Err(problem) => failed("rdt", &problem),
+    }
+}
+
+/// Opens each uncore set by itself for a moment.
+pub fn check_uncore(settings: &Settings) -> [(&'static str, Check); 3] {
+    let topology = Topology::read(&settings.roots.sys);
+    probes::SETS.map(|set| {
+        let spec = AgentConfigSpec { uncore_sets: vec![set.into()], ..Default::default() };
+        let mut uncore = Uncore::default();
+        uncore.apply(&[Rule::everywhere(spec)], &settings.roots, &topology, uncore::open);
+        let detail = if uncore.is_counting() { "opens" } else { "" };
+        (set, Check::new(&format!("uncore {set}"), detail.into(), uncore.gaps(0)))
+    })
 }
 
 /// Each field of a policy that profiles, with a rule that has only that.
@@ -41,26 +63,57 @@ pub fn profiling_rules() -> [(&'static str, Rule); 3] {
 
 /// By what the kernel lists: trying each would load a BPF program and read the kernel's symbols
 /// at every agent's start.
-fn profiling(catalog: &Catalog, settings: &Settings) -> Vec<String> {
-    let has_markers =
-        settings.backend != Some(Backend::Cgroup) && catalog.instances("uprobe").next().is_some();
-    let is_served = |(_, rule): &(&str, Rule)| {
-        let grants = sampling::plan(std::slice::from_ref(rule), catalog, |it| Ok(it.into()));
-        if rule.samples() { !grants[0].views.is_empty() } else { has_markers }
-    };
-    profiling_rules().into_iter().filter(is_served).map(|it| it.0.into()).collect()
+fn check_profiling(
+    field: &str,
+    rule: Rule,
+    catalog: &Catalog,
+    without_bpf: Option<&Problem>,
+) -> Check {
+    if rule.samples() {
+        let grant = sampling::plan(&[rule], catalog, |it| Ok(it.into())).remove(0);
+        let events = Vec::from_iter(grant.views.iter().map(|it| it.measure.name.label()));
+        return Check::new(field, events.join(", "), grant.gaps);
+    }
+    match without_bpf {
+        Some(problem) => failed(field, problem),
+        None if catalog.instances("uprobe").next().is_some() => {
+            Check::new(field, "uprobes".into(), Vec::new())
+        }
+        None => {
+            let remedy = "Use a kernel with CONFIG_UPROBE_EVENTS.";
+            failed(
+                field,
+                &Problem::new(Reason::UnsupportedEvent, "this kernel has no uprobes", remedy),
+            )
+        }
+    }
 }
 
-pub fn find(settings: &Settings, may_profile: bool) -> Abilities {
+/// Call it before the counters have a plan. The checks say why the rest is not possible.
+pub fn find(source: &CounterSource, may_profile: bool) -> (Abilities, Vec<Check>) {
+    let (settings, without_bpf) = (&source.settings, source.counters.without_bpf());
     let (catalog, mut abilities) = (Catalog::read(&settings.roots), Abilities::default());
+    let by_bpf = |name: &str| match without_bpf {
+        Some(problem) => failed(name, problem),
+        None => Check::new(name, String::new(), Vec::new()),
+    };
+    let mut checks = vec![by_bpf("bpf back end")];
     for set in SETS {
-        let plan = try_plan(Rule::of_set(set.name), &catalog, settings);
-        abilities.hardware_pmu |= plan.counters().any(|it| it.encoding.needs_counter());
-        if plan.grants[0].gaps.is_empty() {
+        let (rule, name) = (Rule::of_set(set.name), format!("set {}", set.name));
+        let check = if rule.times_waits() {
+            by_bpf(&name)
+        } else {
+            let mut plan = try_plan(rule, &catalog, settings);
+            abilities.hardware_pmu |= plan.counters().any(|it| it.encoding.needs_counter());
+            let counted = Vec::from_iter(plan.series.iter().map(|it| it.recipe.name.label()));
+            Check::new(&name, counted.join(", "), plan.grants.remove(0).gaps)
+        };
+        if check.ok {
             abilities.sets.push(set.name.into());
-        } else if !plan.series.is_empty() {
+        } else if !check.detail.is_empty() {
             abilities.partial_sets.push(set.name.into());
         }
+        checks.push(check);
     }
     let rdt = Rdt::new(settings.resctrl.clone());
     for (field, wants) in [
@@ -69,11 +122,18 @@ pub fn find(settings: &Settings, may_profile: bool) -> Abilities {
     ] {
         abilities.rdt.extend(rdt.gaps(wants).is_empty().then(|| field.into()));
     }
-    if may_profile {
-        abilities.profiling = profiling(&catalog, settings);
+    checks.push(check_rdt(settings));
+    for (set, check) in check_uncore(settings) {
+        abilities.uncore_sets.extend((!check.detail.is_empty()).then(|| set.into()));
+        checks.push(check);
     }
-    let topology = Topology::read(&settings.roots.sys);
-    let opened =
-        probes::SETS.into_iter().filter(|set| try_uncore(set, settings, &topology).is_counting());
-    Abilities { uncore_sets: opened.map(Into::into).collect(), ..abilities }
+    for (field, rule) in profiling_rules() {
+        let check = match may_profile {
+            true => check_profiling(field, rule, &catalog, without_bpf),
+            false => failed(field, &switched_off()),
+        };
+        abilities.profiling.extend((!check.detail.is_empty()).then(|| field.into()));
+        checks.push(check);
+    }
+    (abilities, checks)
 }

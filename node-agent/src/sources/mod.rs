@@ -43,6 +43,14 @@ pub struct Settings {
     pub cap: usize,
 }
 
+/// Bytes, over all cache domains.
+#[derive(Clone, Copy, Default)]
+pub struct RdtTotals {
+    pub occupancy: Option<u64>,
+    pub traffic: Option<u64>,
+    pub remote_traffic: Option<u64>,
+}
+
 pub struct Sources {
     books: Books,
     rdt: Rdt,
@@ -50,6 +58,10 @@ pub struct Sources {
     /// The counters' series that are also wanted by zone.
     clock: Option<Rc<Counted>>,
     misses: Option<Rc<Counted>>,
+}
+
+fn is_in(series: &Option<Rc<Counted>>, id: EventId) -> bool {
+    series.iter().flat_map(|it| it.recipe.inputs()).any(|it| *it == id)
 }
 
 impl Sources {
@@ -134,13 +146,29 @@ impl Sources {
 
     pub fn observe(&mut self, key: CgroupId, id: EventId, delta: Delta) {
         let Some(book) = self.books.workloads.get_mut(&key) else { return };
-        let is = |series: &Option<Rc<Counted>>| {
-            series.iter().flat_map(|it| it.recipe.inputs()).any(|it| *it == id)
-        };
-        if book.wants.numa && is(&self.clock) {
+        if book.wants.numa && is_in(&self.clock, id) {
             *book.clock.entry(delta.zone).or_default() += delta.count;
-        } else if book.wants.estimate && is(&self.misses) {
+        } else if book.wants.estimate && is_in(&self.misses, id) {
             *book.misses.entry(delta.zone).or_default() += delta.count;
+        }
+    }
+
+    pub fn is_cpu_time(&self, id: EventId) -> bool {
+        is_in(&self.clock, id)
+    }
+
+    /// As of the last read, while it is being measured.
+    pub fn rdt_totals(&self, key: CgroupId) -> RdtTotals {
+        let book = self
+            .books
+            .workloads
+            .get(&key)
+            .filter(|it| self.rdt.holds(key) && it.rdt_problem.is_none());
+        let Some(Book { ledger, wants, .. }) = book else { return RdtTotals::default() };
+        RdtTotals {
+            occupancy: ledger.total(&kinds::OCCUPANCY, |_| wants.occupancy),
+            traffic: ledger.total(&kinds::TRAFFIC, |_| wants.bandwidth),
+            remote_traffic: ledger.total(&kinds::TRAFFIC, |it| wants.bandwidth && it == "remote"),
         }
     }
 

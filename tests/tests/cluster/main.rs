@@ -6,6 +6,7 @@ mod installing;
 mod lab;
 mod naming;
 mod pausing;
+mod plugin;
 mod policies;
 mod profiling;
 mod rdt;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::lab::{Lab, container, get, pod, policy};
 
 /// It copies the program into its own layer, and runs it as a user that is not root.
-fn running(name: &str, file: &str, rounds: u32) -> Value {
+pub fn running(name: &str, file: &str, rounds: u32) -> Value {
     let mut main = container(
         "main",
         &format!("cp /programs/{file} /tmp/app && chmod 700 /tmp/app && exec /tmp/app {rounds}"),

@@ -3,11 +3,10 @@
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, StatusCode};
+use podpmu_crds::printable;
 use prost::Message;
 use tonic::Code;
 use tonic_types::StatusExt;
-
-use crate::text::printable;
 
 const CHECK_ADDRESS: &str = "Check that a Collector listens there, with that protocol (usually grpc on \
     4317 and http/protobuf on 4318), and with TLS only for https. The chart's otlp.endpoint or \

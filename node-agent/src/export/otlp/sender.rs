@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use podpmu_crds::Gap;
+use podpmu_crds::{Gap, printable};
 use podpmu_telemetry::otlp::Signal;
 use tokio::sync::Notify;
 
@@ -14,7 +14,6 @@ use super::reply::{CHECK_COLLECTOR, Next};
 use super::transport::Transport;
 use super::{EXPORT_FAILING, PROFILES_REFUSED};
 use crate::export::Health;
-use crate::text::printable;
 
 /// Well under gRPC's usual 4 MiB, and under the 1 MiB of a stock nginx.
 const MAX_REQUEST_BYTES: usize = 256 << 10;

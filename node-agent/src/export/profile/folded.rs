@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use podpmu_crds::printable;
+
 use super::{Labels, Profile};
 use crate::export::Identity;
-use crate::text::printable;
 
 fn frame(text: &str) -> String {
     match printable(text, 1024).replace(';', ":") {

@@ -11,8 +11,8 @@ use podpmu_pmu::cgroup::CgroupId;
 use podpmu_pmu::counters::{MAX_WATCHED, WaitMeter, WaitReading};
 use podpmu_pmu::{Problem, Reason};
 
-pub use self::account::{Common, WaitAccount};
-pub use self::waits::{Entry, Holder, Neighbour};
+pub use self::account::{Common, MAX_SUSPECTS, WaitAccount};
+pub use self::waits::{Entry, Holder, Neighbour, Waits};
 use super::counters::CounterSource;
 use crate::plan::{Rule, gap};
 

@@ -44,7 +44,7 @@ use super::kinds::{LOAD_LATENCY, SAMPLES};
 use crate::export::profile::Profile;
 use crate::export::{Ledger, Metrics, Point, SeriesId, unix_nanos};
 use crate::plan::sampling::{self, Grant, View};
-use crate::plan::{Rule, gap};
+use crate::plan::{Name, Rule, gap};
 
 /// The kinds of data source that a histogram of load latency may have.
 const SOURCES: usize = 8;
@@ -221,8 +221,18 @@ impl Profiler {
         self.containers.get(&key).is_some_and(|it| !it.recordings.is_empty())
     }
 
-    /// The workload's samples since the last call.
-    pub fn take_profiles(&mut self, key: CgroupId) -> Vec<Profile> {
+    /// What the rule at this position has samplers for.
+    pub fn events(&self, rule: usize) -> impl Iterator<Item = &Name> {
+        self.grants.get(rule).into_iter().flat_map(|it| &it.views).map(|it| &it.measure.name)
+    }
+
+    /// All samples that have found no room.
+    pub fn lost(&self) -> u64 {
+        self.samplers.lost
+    }
+
+    /// The workload's samples of each event since the last call.
+    pub fn take_profiles(&mut self, key: CgroupId) -> Vec<(Name, Profile)> {
         let Some(Container { views, recordings, ledger, .. }) = self.containers.get_mut(&key)
         else {
             return Vec::new();
@@ -242,7 +252,7 @@ impl Profiler {
             if view.measure.is_latency() {
                 ledger.repeat(&LOAD_LATENCY);
             }
-            profiles.extend(profile);
+            profiles.extend(profile.map(|it| (view.measure.name.clone(), it)));
         }
         ledger.read_at = now;
         profiles
@@ -306,7 +316,7 @@ impl Profiler {
     }
 }
 
-fn switched_off() -> Problem {
+pub fn switched_off() -> Problem {
     Problem::new(
         Reason::PermissionDenied,
         "the agent may not look into other pods' processes, since it lacks CAP_SYS_PTRACE",

@@ -30,6 +30,8 @@ pub struct Samplers {
     watch: Option<(Sampler, bool)>,
     cpus: Vec<Cpu>,
     ledger: Ledger,
+    /// By all samplers that there have been.
+    pub lost: u64,
 }
 
 impl Samplers {
@@ -40,6 +42,7 @@ impl Samplers {
             watch: None,
             cpus: Vec::new(),
             ledger: Ledger::new(0),
+            lost: 0,
         })
     }
 
@@ -140,7 +143,7 @@ impl Samplers {
         for Open { measure, sampler, lost, throttles, .. } in &mut self.open {
             for ring in &mut sampler.rings {
                 ring.take_until(until, |time, record| match record {
-                    Record::Lost(count) => *lost += count,
+                    Record::Lost(count) => (*lost, self.lost) = (*lost + count, self.lost + count),
                     Record::Throttled => *throttles += 1,
                     _ => records.push((time, Some(&*measure), record)),
                 });

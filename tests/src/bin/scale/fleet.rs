@@ -165,6 +165,7 @@ impl Fleet<'_> {
         let events =
             ["cpu-clock", "context-switches", "cpu-migrations", "minor-faults", "major-faults"];
         NodeStatus {
+            agent_pod: "podpmu/podpmu-agent-abcde".into(),
             agent_version: "0.1.0".into(),
             kernel: "6.12.0".into(),
             cpu_model: "Intel(R) Xeon(R) Platinum 8488C".into(),

@@ -1,0 +1,224 @@
+//! Answers `kubectl podpmu`.
+
+use std::time::Instant;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use podpmu_crds::session::{Answer, Reading, Request, Samples, Scope, Threads};
+use podpmu_crds::{AgentConfigSpec, Gap, Sampling};
+use podpmu_pmu::cgroup::CgroupId;
+use podpmu_pmu::events::Encoding;
+use serde::Serialize;
+
+use super::{Engine, Update};
+use crate::export::otlp::gzip;
+use crate::export::profile::{Pprof, folded};
+use crate::plan::{Rule, SessionId, Wants};
+use crate::session::{Session, ThreadWatch, name_of};
+use crate::sources::counters::isolation::Seen;
+
+fn line(answer: Answer<impl Serialize>) -> String {
+    serde_json::to_string(&answer).unwrap_or_default()
+}
+
+impl Engine {
+    pub fn answer(&mut self, id: SessionId, request: Request) -> String {
+        match request {
+            Request::Watch { scope, sets } => {
+                let spec = AgentConfigSpec { sets, ..Default::default() };
+                line(self.open(id, scope, spec, false).and_then(|()| self.read_tabs(id)))
+            }
+            Request::Read => line(self.read_tabs(id)),
+            Request::ReadThreads { name } => line(self.read_threads(id, &name.unwrap_or_default())),
+            Request::History => line(self.rule_of(id).map(|(_, rule)| {
+                let scope = rule.session.as_ref().map(|it| &it.1);
+                self.history.traces(Instant::now(), |it| scope.is_some_and(|scope| scope.has(it)))
+            })),
+            Request::Profile { scope, sampling, pprof } => {
+                let sampling = Sampling::checked(&[sampling]).map_err(|it| it.to_string());
+                let spec =
+                    sampling.map(|sampling| AgentConfigSpec { sampling, ..Default::default() });
+                line(
+                    spec.and_then(|it| self.open(id, scope, it, pprof))
+                        .and_then(|()| self.read_samples(id, false)),
+                )
+            }
+            Request::ReadSamples { last } => line(self.read_samples(id, last)),
+            Request::Doctor => line(Ok(&self.checks)),
+        }
+    }
+
+    pub fn hang_up(&mut self, id: SessionId) {
+        if self.sessions.remove(&id).is_some() {
+            self.absorb([Update::Sessions]);
+        }
+    }
+
+    fn open(
+        &mut self,
+        id: SessionId,
+        scope: Scope,
+        spec: AgentConfigSpec,
+        pprof: bool,
+    ) -> Answer<()> {
+        if !self.is_informed() {
+            return Err("the agent has not heard from the API server yet. Try again.".into());
+        }
+        let session = Session {
+            rule: Rule::of_session(id, scope, spec),
+            threads: ThreadWatch::default(),
+            samples: Samples::default(),
+            pprof: pprof.then(Pprof::default),
+            lost: self.profiler.lost(),
+        };
+        self.sessions.insert(id, session);
+        self.absorb([Update::Sessions]);
+        let (index, rule) = self.rule_of(id)?;
+        let gets_nothing = rule.samples() && self.profiler.events(index).next().is_none();
+        match &rule.idle {
+            Some(gap) => Err(gap.to_string()),
+            None if gets_nothing => {
+                Err(Vec::from_iter(self.profiler.gaps(index).iter().map(Gap::to_string)).join(" "))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// With its position.
+    fn rule_of(&self, id: SessionId) -> Answer<(usize, &Rule)> {
+        let found = self.rules.iter().enumerate().find(|it| it.1.session_id() == Some(id));
+        found.ok_or_else(|| "nothing is being watched".into())
+    }
+
+    /// The running workloads that a session sees, sorted.
+    fn watched(&self, id: SessionId) -> Vec<CgroupId> {
+        let all = self
+            .workloads
+            .all
+            .iter()
+            .filter(|(_, it)| it.ended.is_none() && it.tabs.iter().any(|it| it.session == id));
+        all.map(|it| *it.0).collect()
+    }
+
+    fn gaps_of(&self, id: SessionId) -> Answer<Vec<Gap>> {
+        Ok(self.policy_status(self.rule_of(id)?.0).gaps)
+    }
+
+    fn read_tabs(&mut self, id: SessionId) -> Answer<Reading> {
+        let (keys, by_node) = (self.watched(id), Wants::of(self.rule_of(id)?.1, 0).numa);
+        self.read(&keys);
+        let (now, tree, mut containers) =
+            (Instant::now(), self.source.counters.cgroups(), Vec::new());
+        for key in keys {
+            let Some(workload) =
+                self.workloads.all.get(&key).filter(|it| self.refusal(it).is_none())
+            else {
+                continue;
+            };
+            let name = workload.origin.run(self.pods.as_ref()).map(|(pod, run)| name_of(pod, run));
+            let scheduled = self.source.isolation.as_ref().map(|_| tree.scheduled_nanos(key));
+            let tabs = self.workloads.all.get_mut(&key).into_iter().flat_map(|it| &mut it.tabs);
+            for tab in tabs.filter(|it| it.session == id) {
+                let is_whole =
+                    scheduled.is_none_or(|it| tab.audit.judge(it) == Seen::OnCountedCpus);
+                let usage = tab.close(now, self.others.rdt_totals(key), &self.source.topology);
+                let Some((mut usage, name)) = usage.zip(name.clone()).filter(|_| is_whole) else {
+                    continue;
+                };
+                let resident = by_node.then(|| tree.resident_by_node(key)).flatten();
+                usage.numa_memory = resident
+                    .into_iter()
+                    .flatten()
+                    .map(|(node, bytes)| (node, bytes as f64))
+                    .collect();
+                usage.numa_cpu.retain(|_, _| by_node);
+                usage.name = name;
+                containers.push(usage);
+            }
+        }
+        Ok(Reading { containers, gaps: self.gaps_of(id)? })
+    }
+
+    /// Cycles and instructions on each kind of core, if they count here.
+    fn ipc_events(&self) -> Vec<[Encoding; 2]> {
+        let encodings = |event| {
+            let counted = self.source.portable(event).filter(|it| it.proven.get());
+            let ids = counted.iter().flat_map(|it| it.recipe.inputs());
+            Vec::from_iter(ids.filter_map(|id| {
+                Some(self.source.plan.counters().find(|it| it.id == *id)?.encoding.clone())
+            }))
+        };
+        encodings("cycles").into_iter().zip(encodings("instructions")).map(Into::into).collect()
+    }
+
+    fn read_threads(&mut self, id: SessionId, name: &str) -> Answer<Threads> {
+        // This also shows whether the hardware counts at all.
+        let mut gaps = self.read_tabs(id)?.gaps;
+        let (mut threads, ipc) = (Vec::new(), self.ipc_events());
+        for key in self.watched(id) {
+            let Some((_, run)) = self.workloads.all[&key].origin.run(self.pods.as_ref()) else {
+                continue;
+            };
+            threads.extend(
+                self.source
+                    .counters
+                    .cgroups()
+                    .threads(key)
+                    .into_iter()
+                    .map(|it| (run.container.as_str(), it)),
+            );
+        }
+        if threads.is_empty() {
+            let remedy = "If the pod runs, let the agent see the host's processes: set the chart's profiling.enabled to true.";
+            gaps.push(Gap::new("NoThreads", "the agent sees no thread of it", remedy));
+        }
+        let session = self.sessions.get_mut(&id).ok_or("the session has ended")?;
+        let read = session.threads.read(&threads, name, &ipc).map_err(|it| it.to_string())?;
+        Ok(Threads { gaps: [gaps, read.gaps].concat(), ..read })
+    }
+
+    /// Gives a workload's profiles to the sessions and the policies that have asked for each event.
+    pub(super) fn hand_out_profiles(&mut self, key: CgroupId) {
+        let Some((workload, identity)) =
+            self.workloads.all.get(&key).and_then(|it| Some((it, it.identity.as_ref()?)))
+        else {
+            return;
+        };
+        let mut exported = Vec::new();
+        for (event, profile) in self.profiler.take_profiles(key) {
+            let mut is_exported = false;
+            for (session, _) in workload.sampled_for.iter().filter(|it| it.1 == event) {
+                is_exported |= session.is_none();
+                let Some(session) = session.and_then(|it| self.sessions.get_mut(&it)) else {
+                    continue;
+                };
+                session.samples.count += profile.samples.len() as u64;
+                session.samples.unit = profile.unit.into();
+                folded::write(&mut session.samples.folded, identity, &profile);
+                session.pprof.iter_mut().for_each(|it| it.add(identity, &profile));
+            }
+            exported.extend(is_exported.then_some(profile));
+        }
+        self.output.add_profiles(identity, &exported);
+    }
+
+    fn read_samples(&mut self, id: SessionId, last: bool) -> Answer<Samples> {
+        let keys = self.watched(id);
+        self.collect_samples(true);
+        keys.iter().for_each(|&key| self.hand_out_profiles(key));
+        let (gaps, lost) = (self.gaps_of(id)?, self.profiler.lost());
+        let session = self.sessions.get_mut(&id).ok_or("the session has ended")?;
+        let pod = session.rule.session.as_ref().and_then(|it| it.1.pod_uid.as_ref());
+        let pod_is_gone =
+            self.pods.iter().flat_map(|it| it.iter()).all(|it| it.deleted || Some(&it.uid) != pod);
+        let must_end =
+            (pod_is_gone && keys.is_empty()) || session.pprof.as_ref().is_some_and(Pprof::is_full);
+        let pprof = session.pprof.take_if(|_| last).map(|it| gzip(&it.encode())).transpose();
+        Ok(Samples {
+            lost: lost.saturating_sub(std::mem::replace(&mut session.lost, lost)),
+            pprof: pprof.map_err(|it| it.to_string())?.map(|it| BASE64_STANDARD.encode(it)),
+            must_end,
+            gaps,
+            ..std::mem::take(&mut session.samples)
+        })
+    }
+}

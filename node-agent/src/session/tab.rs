@@ -1,0 +1,92 @@
+//! What one session has counted in one workload since it last asked.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use podpmu_crds::session::{self, Usage};
+use podpmu_pmu::topology::Topology;
+
+use super::SessionId;
+use crate::export::unix_nanos;
+use crate::sources::RdtTotals;
+use crate::sources::contention::{MAX_SUSPECTS, Waits};
+use crate::sources::counters::Account;
+use crate::sources::counters::isolation::Audit;
+
+pub struct Tab {
+    pub session: SessionId,
+    pub account: Account,
+    pub audit: Audit,
+    pub waits: Option<Waits>,
+    /// Nanoseconds of CPU time, by zone.
+    pub clock: BTreeMap<usize, u64>,
+    /// When it last asked, and RDT's totals then.
+    asked: Option<(Instant, RdtTotals)>,
+}
+
+impl Tab {
+    pub fn new(session: SessionId) -> Self {
+        Self {
+            session,
+            account: Account::default(),
+            audit: Audit::default(),
+            waits: None,
+            clock: BTreeMap::new(),
+            asked: None,
+        }
+    }
+
+    /// Gives nothing the first time, since it is not known over which time those counts came in.
+    pub fn close(&mut self, now: Instant, rdt: RdtTotals, topology: &Topology) -> Option<Usage> {
+        let (waits, clock) =
+            (self.waits.as_mut().map(std::mem::take), std::mem::take(&mut self.clock));
+        let counts =
+            Vec::from_iter(self.account.close_interval(unix_nanos()).filter_map(|point| {
+                let count = point.total? - point.previous?.1;
+                Some((point.metric, count))
+            }));
+        let (then, before) = self.asked.replace((now, rdt))?;
+        let seconds = now.duration_since(then).as_secs_f64();
+        let rate = |now: Option<u64>, before: Option<u64>| {
+            Some(now?.checked_sub(before?)? as f64 / seconds)
+        };
+        let mut numa_cpu = BTreeMap::new();
+        for (zone, nanos) in
+            clock.into_iter().filter_map(|it| Some((topology.zones.get(it.0)?, it.1)))
+        {
+            *numa_cpu.entry(zone.node).or_default() += nanos as f64 / 1e9 / seconds;
+        }
+        let events = counts.into_iter().filter(|it| it.0.is_portable());
+        Some(Usage {
+            events: events
+                .map(|(metric, count)| {
+                    (metric.event.clone(), count as f64 * metric.scale / seconds)
+                })
+                .collect(),
+            occupancy: rdt.occupancy.map(|it| it as f64),
+            traffic: rate(rdt.traffic, before.traffic),
+            remote_traffic: rate(rdt.remote_traffic, before.remote_traffic),
+            waits: waits.map(|it| averaged(it, seconds)),
+            numa_cpu,
+            ..Usage::default()
+        })
+    }
+}
+
+fn averaged(mut waits: Waits, seconds: f64) -> session::Waits {
+    let threads = |nanos: u64| nanos as f64 / 1e9 / seconds;
+    let (all, count) = (waits.take_neighbours(), waits.delay_buckets.iter().sum::<u64>());
+    let (named, others) = all.split_at(all.len().min(MAX_SUSPECTS));
+    session::Waits {
+        throttled: threads(waits.throttled),
+        own: threads(waits.own),
+        system: threads(waits.system),
+        neighbours: Vec::from_iter(named.iter().map(|(who, nanos)| session::Neighbour {
+            namespace: who.namespace.clone(),
+            pod: who.name.clone(),
+            wait: threads(*nanos),
+        })),
+        rest: threads(waits.rest + others.iter().map(|it| it.1).sum::<u64>()),
+        mean_delay: (count > 0).then(|| waits.delay_sum as f64 / 1e9 / count as f64),
+    }
+}
