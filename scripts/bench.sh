@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# bench.sh [agent|operator] [ARG...]: measures one, or both. The arguments go to it; try --help.
+# bench.sh [agent|operator|commands] [ARG...]: measures one, or all. The arguments go to it; try --help.
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
 
@@ -10,22 +10,35 @@ bench_agent() {
   run_harness bench --perf "$CACHE/perf" "$@"
 }
 
-# Each size has an API server of its own.
-at_scale() {
+# Runs a command beside an API server of its own.
+with_api_server() {
+  # Not the usual folder or name, so that a test cluster that is up stays as it is.
+  export LAB_DIR=$CACHE/scale LAB_NAME=kubescale
+  trap 'as_root tests/lab/cluster.sh down' EXIT
   as_root tests/lab/cluster.sh up api-only
-  as_root tests/lab/cluster.sh run "$TARGET/release/scale" --chart charts/podpmu \
-    --operator "$TARGET/release/podpmu-operator" "$@"
+  as_root tests/lab/cluster.sh run "$@"
   as_root tests/lab/cluster.sh down
 }
 
+at_scale() {
+  with_api_server "$TARGET/release/scale" --chart charts/podpmu --operator "$TARGET/release/podpmu-operator" "$@"
+}
+
+bench_commands() {
+  scripts/install.sh build kernel
+  tests/programs/build.sh
+  cargo build --locked --release --package podpmu-agent --package podpmu-operator
+  cargo build --locked --release --package kubectl-podpmu
+  cargo build --locked --package podpmu-tests --bins
+  with_api_server env "PODPMU_AGENT=$TARGET/release/podpmu-agent" "$TARGET/debug/commands" \
+    --plugin "$TARGET/release/kubectl-podpmu" "$@"
+}
+
 bench_operator() {
-  # Not the usual folder or name, so that a test cluster that is up stays as it is.
-  export LAB_DIR=$CACHE/scale LAB_NAME=kubescale
   scripts/install.sh build
   cargo build --locked --release --package podpmu-agent --package podpmu-operator
   # Optimised, since it shares the CPUs with the API server.
   cargo build --locked --release --package podpmu-tests --bin scale
-  trap 'as_root tests/lab/cluster.sh down' EXIT
   if (($#)); then
     at_scale "$@"
   else
@@ -35,7 +48,7 @@ bench_operator() {
 }
 
 case ${1:-} in
-  agent | operator) "bench_$1" "${@:2}" ;;
-  "") bench_agent "$@"; bench_operator "$@" ;;
-  *) die "the first argument is agent or operator" ;;
+  agent | operator | commands) "bench_$1" "${@:2}" ;;
+  "") bench_agent "$@"; bench_operator "$@"; bench_commands "$@" ;;
+  *) die "the first argument is agent, operator or commands" ;;
 esac

@@ -7,6 +7,7 @@
 )]
 
 mod agent;
+mod api;
 mod browser;
 mod cgroups;
 mod collector;
@@ -20,6 +21,7 @@ mod terminal;
 use std::time::{Duration, Instant};
 
 pub use agent::{Agent, agent_command, limited_agent, policy_file};
+pub use api::{Cluster, Writes};
 pub use browser::Browser;
 pub use cgroups::Cgroups;
 pub use collector::{Answer, Collector, Received, Tls};

@@ -76,21 +76,9 @@ impl Cluster {
             format!("the agent on {name} is too old for this. Upgrade the chart.")
         })?;
         let api = Api::<Pod>::namespaced(self.client.clone(), &namespace);
-        let opening = async {
-            // A refused upgrade comes without the API server's reason.
-            api.portforward(&pod, &[PORT]).await.map_err(|error| match error {
-                kube::Error::UpgradeConnection(kube::client::UpgradeConnectionError::ProtocolSwitch(code)) => {
-                    let why = match code.as_u16() {
-                        403 => format!("that takes the right to get and create pods/portforward in the namespace {namespace}"),
-                        404 => format!("its pod {namespace}/{pod} has gone"),
-                        _ => format!("the API server answers {code}; is the node up, and does its pod {namespace}/{pod} run?"),
-                    };
-                    kube::Error::Service(why.into())
-                }
-                other => other,
-            })
-        };
-        let mut forwarder = self.call(&format!("reach the agent on {name}"), opening).await?;
+        let mut forwarder = self
+            .call(&format!("reach the agent on {name}"), api.portforward(&pod, &[PORT]))
+            .await?;
         let stream: Pin<Box<dyn Duplex>> =
             Box::pin(forwarder.take_stream(PORT).context("the port-forward has no stream")?);
         Ok(Agent {

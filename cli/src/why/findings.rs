@@ -9,7 +9,7 @@ use crate::units::{self, percent};
 const WAITING: f64 = 0.1;
 const NOTICEABLE: f64 = 0.005;
 const THROTTLED: f64 = 0.05;
-/// A suspect has at least this part of the waits for others.
+/// A suspect has at least this part of the waits for other pods.
 const SUSPECT: f64 = 0.3;
 /// With fewer CPUs in use, the hardware's ratios are mostly those of waking up.
 const BUSY: f64 = 0.02;
@@ -77,11 +77,13 @@ fn matters(wait: f64, share: f64, demand: f64) -> bool {
     wait >= NOTICEABLE && wait >= share * demand
 }
 
-/// The neighbours that are worth naming, the worst first.
+/// The neighbours whose part matters by itself, and stands out among the pods'. The worst come first.
 pub fn cpu_suspects(cpu: f64, waits: &Waits) -> impl Iterator<Item = &Neighbour> {
-    let (others, is_waiting) =
-        (waits.for_others(), matters(waits.for_others(), WAITING, demand(cpu, waits)));
-    waits.neighbours.iter().filter(move |it| is_waiting && it.wait >= SUSPECT * others)
+    let (pods, demand) = (waits.for_others() - waits.system, demand(cpu, waits));
+    waits
+        .neighbours
+        .iter()
+        .filter(move |it| matters(it.wait, WAITING, demand) && it.wait >= SUSPECT * pods)
 }
 
 pub fn of(usage: &Usage, limit: Option<&str>) -> Vec<Check> {

@@ -44,7 +44,8 @@ fn a_wait_names_a_neighbour_only_if_it_matters_and_is_mostly_that_ones() {
         (0.5, json!({"neighbours": of(&[0.48, 0.01])}), vec![Neighbour], "ns/a"),
         (0.3, json!({"neighbours": of(&[0.35, 0.3])}), vec![Neighbour], "ns/a ns/b"),
         (0.2, json!({"neighbours": of(&[0.2; 4])}), vec![Neighbour], ""),
-        (0.5, json!({"neighbours": of(&[0.1]), "system": 0.4}), vec![Neighbour], ""),
+        (0.5, json!({"neighbours": of(&[0.05]), "system": 0.45}), vec![Neighbour], ""),
+        (0.2, json!({"neighbours": of(&[0.2]), "system": 0.6}), vec![Neighbour], "ns/a"),
         (0.1, json!({"neighbours": of(&[0.02]), "throttled": 0.88}), vec![OwnLimit], ""),
         (
             0.2,

@@ -12,6 +12,7 @@ use super::counters::{CounterSource, try_plan};
 use super::profiling::switched_off;
 use super::rdt::Rdt;
 use super::uncore::{self, Uncore, probes};
+use crate::plan::sampling::Measure;
 use crate::plan::sets::SETS;
 use crate::plan::{Rule, Wants, gap, sampling};
 
@@ -67,10 +68,15 @@ fn check_profiling(
     field: &str,
     rule: Rule,
     catalog: &Catalog,
+    has_pmu: bool,
     without_bpf: Option<&Problem>,
 ) -> Check {
     if rule.samples() {
-        let grant = sampling::plan(&[rule], catalog, |it| Ok(it.into())).remove(0);
+        let open = |it: Measure| match has_pmu || it.is_timer() || it.is_latency() {
+            true => Ok(it.into()),
+            false => Err(Problem::no_hardware_pmu()),
+        };
+        let grant = sampling::plan(&[rule], catalog, open).remove(0);
         let events = Vec::from_iter(grant.views.iter().map(|it| it.measure.name.label()));
         return Check::new(field, events.join(", "), grant.gaps);
     }
@@ -129,7 +135,7 @@ pub fn find(source: &CounterSource, may_profile: bool) -> (Abilities, Vec<Check>
     }
     for (field, rule) in profiling_rules() {
         let check = match may_profile {
-            true => check_profiling(field, rule, &catalog, without_bpf),
+            true => check_profiling(field, rule, &catalog, abilities.hardware_pmu, without_bpf),
             false => failed(field, &switched_off()),
         };
         abilities.profiling.extend((!check.detail.is_empty()).then(|| field.into()));

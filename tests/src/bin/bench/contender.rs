@@ -10,17 +10,25 @@ use tempfile::NamedTempFile;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contender {
     Agent,
+    AgentWithContention,
     AgentWithoutBpf,
     PerfWithBpf,
     Perf,
 }
 
 impl Contender {
-    pub const ALL: [Self; 4] = [Self::Agent, Self::AgentWithoutBpf, Self::PerfWithBpf, Self::Perf];
+    pub const ALL: [Self; 5] = [
+        Self::Agent,
+        Self::AgentWithContention,
+        Self::AgentWithoutBpf,
+        Self::PerfWithBpf,
+        Self::Perf,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Agent => "podpmu",
+            Self::AgentWithContention => "podpmu, with contention",
             Self::AgentWithoutBpf => "podpmu, cgroup back end",
             Self::PerfWithBpf => "perf stat --bpf-counters",
             Self::Perf => "perf stat",
@@ -40,7 +48,8 @@ pub struct Stage<'a> {
     own: &'a Cgroups,
     paths: &'a [String],
     collector: &'a Collector,
-    policy: NamedTempFile,
+    /// Without contention, and with it.
+    policies: [NamedTempFile; 2],
     printed: NamedTempFile,
 }
 
@@ -62,7 +71,11 @@ impl<'a> Stage<'a> {
             "major-faults",
             sixth,
         ];
-        let policy = policy_file(&format!("{{interval: 1s, counters: {{events: {events:?}}}}}"));
+        let policies = ["", "contention"].map(|sets| {
+            policy_file(&format!(
+                "{{interval: 1s, counters: {{sets: [{sets}], events: {events:?}}}}}"
+            ))
+        });
         Self {
             events,
             perf,
@@ -70,7 +83,7 @@ impl<'a> Stage<'a> {
             own,
             paths,
             collector,
-            policy,
+            policies,
             printed: NamedTempFile::new().unwrap(),
         }
     }
@@ -81,10 +94,7 @@ impl<'a> Stage<'a> {
         if contender.is_peer() {
             self.perf_arguments(&mut command, contender == Contender::PerfWithBpf);
         } else {
-            self.agent_arguments(
-                &mut command,
-                if contender == Contender::Agent { "bpf" } else { "cgroup" },
-            );
+            self.agent_arguments(&mut command, contender);
         }
         command.stderr(File::create(&self.printed).unwrap());
         let requests = self.collector.requests().len();
@@ -121,11 +131,12 @@ impl<'a> Stage<'a> {
         command.arg("-o").arg(self.printed.path()).args(bpf.then_some("--bpf-counters"));
     }
 
-    fn agent_arguments(&self, command: &mut Command, backend: &str) {
+    fn agent_arguments(&self, command: &mut Command, contender: Contender) {
+        let backend = if contender == Contender::AgentWithoutBpf { "cgroup" } else { "bpf" };
         command.arg(agent_command().get_program()).args(["run", "--backend", backend]);
         command
             .arg("--policy")
-            .arg(self.policy.path())
+            .arg(self.policies[usize::from(contender == Contender::AgentWithContention)].path())
             .arg("--cgroup-root")
             .arg(&self.cgroups.root);
         command.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", self.collector.address));

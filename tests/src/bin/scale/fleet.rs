@@ -9,7 +9,7 @@ use http::Method;
 use podpmu_crds::{Abilities, EventStatus, Gap, NodePolicyStatus, NodeStatus};
 use serde_json::{Value, json};
 
-use crate::api::Cluster;
+use podpmu_tests::Cluster;
 
 /// That of the kubeconfig, which the operator takes for its own.
 pub const NAMESPACE: &str = "default";

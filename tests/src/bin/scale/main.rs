@@ -2,7 +2,6 @@
 //! `tests/lab/cluster.sh run`, after `up api-only`.
 #![allow(clippy::unwrap_used, reason = "a harness fails by panicking")]
 
-mod api;
 mod fleet;
 
 use std::path::PathBuf;
@@ -13,8 +12,8 @@ use clap::Parser;
 use podpmu_tests::Process;
 use serde_json::json;
 
-use crate::api::Cluster;
 use crate::fleet::{CLUSTER_POLICIES, Fleet, NAMESPACE};
+use podpmu_tests::Cluster;
 
 const REST: Duration = Duration::from_secs(30);
 

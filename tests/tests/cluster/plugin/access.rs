@@ -33,6 +33,8 @@ pub fn examines_each_kind_of_node(plugin: &Plugin<'_>) {
         (&kind["nodes"], &check("set contention")["ok"]),
         (&json!([node_name()]), &json!(true))
     );
+    let event = if check("set ipc")["ok"] == true { "cycles" } else { "cpu-clock" };
+    assert_eq!(check("sampling")["detail"], event);
     let remedy = check("rdt")["gaps"][0]["remedy"].as_str().unwrap();
     assert!(plugin.run("doctor").contains(&format!("Remedy: {remedy}")));
 }
@@ -68,7 +70,7 @@ pub fn is_for_admins_only(plugin: &Plugin<'_>) {
         "ClusterRole",
         json!([nodes, {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list"]}]),
     );
-    plugin.refuses("why victim --as ann", "pods/portforward in the namespace plugin");
+    plugin.refuses("why victim --as ann", r#"cannot get resource "pods/portforward""#);
     grant(
         "ann-forwards",
         "Role",
