@@ -113,6 +113,6 @@ pub fn nodes() -> Vec<CompletionCandidate> {
 }
 
 pub fn contexts() -> Vec<CompletionCandidate> {
-    let contexts = typed().0.kubeconfig().into_iter().flat_map(|it| it.contexts);
+    let contexts = typed().0.kubeconfig().into_iter().flatten().flat_map(|it| it.contexts);
     contexts.map(|it| CompletionCandidate::new(it.name)).collect()
 }

@@ -87,6 +87,8 @@ pub struct Usage {
     pub traffic: Option<f64>,
     pub remote_traffic: Option<f64>,
     pub waits: Option<Waits>,
+    /// Those that are runnable now, if none has had a CPU.
+    pub starved_threads: u32,
     /// By NUMA node: CPUs in use, and bytes.
     pub numa_cpu: BTreeMap<u32, f64>,
     pub numa_memory: BTreeMap<u32, f64>,
@@ -181,7 +183,7 @@ pub struct Domain {
 #[serde(rename_all = "camelCase", default)]
 pub struct Samples {
     pub count: u64,
-    /// Those of the whole node that found no room.
+    /// Those that found no room. They may be any pod's.
     pub lost: u64,
     /// Of the values in `folded`.
     pub unit: String,

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use clap_complete::ArgValueCandidates;
 use kube::Config;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
 
 use super::object_name;
 use crate::{completion, units};
@@ -63,29 +63,46 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub fn kubeconfig(&self) -> Result<Kubeconfig> {
-        let read = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        read.map_err(|error| anyhow!("{error}"))
+    /// Absent if there is no such file anywhere. As kubectl does, it skips those that are missing from a list.
+    pub fn kubeconfig(&self) -> Result<Option<Kubeconfig>> {
+        let listed = std::env::var_os("KUBECONFIG").filter(|it| !it.is_empty());
+        let mut files = match listed {
+            Some(list) => Vec::from_iter(std::env::split_paths(&list)),
+            None => Vec::from_iter(std::env::home_dir().map(|it| it.join(".kube/config"))),
+        };
+        files.retain(|it| it.exists());
+        let files = self.kubeconfig.clone().map_or(files, |it| vec![it]);
+        let read = files.iter().map(Kubeconfig::read_from).reduce(|all, next| all?.merge(next?));
+        read.transpose().map_err(|error| anyhow!("{error}"))
     }
 
     async fn stored_config(&self) -> Result<Config> {
-        let options = KubeConfigOptions {
-            context: self.context.clone(),
-            cluster: self.cluster.clone(),
-            user: self.user.clone(),
+        let (context, cluster, user) =
+            (self.context.clone(), self.cluster.clone(), self.user.clone());
+        let Some(mut file) = self.kubeconfig()? else {
+            ensure!(
+                context.or(cluster).or(user).is_none(),
+                "there is no kubeconfig to choose from"
+            );
+            return match &self.server {
+                Some(server) => Ok(Config::new(server.parse()?)),
+                None => Config::incluster().map_err(|_| {
+                    anyhow!("there is no kubeconfig. Set KUBECONFIG, or give --kubeconfig.")
+                }),
+            };
         };
-        let mut file = match (self.kubeconfig(), &self.server) {
-            (Ok(file), _) => file,
-            (Err(error), _) if self.kubeconfig.is_some() || self.context.is_some() => {
-                return Err(error);
-            }
-            (Err(_), Some(server)) => return Ok(Config::new(server.parse()?)),
-            (Err(error), None) => return Config::incluster().map_err(|_| error),
-        };
+        if let Some(user) = &user {
+            ensure!(
+                file.auth_infos.iter().any(|it| it.name == *user),
+                "the kubeconfig has no user {user}"
+            );
+        }
         for cluster in file.clusters.iter_mut().filter_map(|it| it.cluster.as_mut()) {
             cluster.server = self.server.clone().or(cluster.server.take());
         }
-        Config::from_custom_kubeconfig(file, &options).await.map_err(|error| anyhow!("{error}"))
+        Config::from_custom_kubeconfig(file, &KubeConfigOptions { context, cluster, user })
+            .await
+            .map_err(|error| anyhow!("{error}"))
     }
 
     pub async fn config(&self) -> Result<Config> {
@@ -95,24 +112,69 @@ impl Flags {
                 .map_err(anyhow::Error::from)
                 .and_then(|it| Ok(pem::parse_many(it)?));
             let pems = pems.with_context(|| format!("cannot read {file}"))?;
-            (config.root_cert, config.root_cert_file) =
-                (Some(pems.into_iter().map(pem::Pem::into_contents).collect()), None);
+            config.root_cert = Some(pems.into_iter().map(pem::Pem::into_contents).collect());
+            (config.root_cert_file, config.accept_invalid_certs) = (None, false);
         }
         config.accept_invalid_certs =
             self.insecure_skip_tls_verify.unwrap_or(config.accept_invalid_certs);
         config.tls_server_name = self.tls_server_name.clone().or(config.tls_server_name);
-        let user = &mut config.auth_info;
-        if self.token.is_some() || self.client_certificate.is_some() {
-            // Otherwise the stored user's way to log in could win.
-            *user = Default::default();
-            user.token = self.token.clone().map(Into::into);
-            (user.client_certificate, user.client_key) =
-                (self.client_certificate.clone(), self.client_key.clone());
-        }
-        user.impersonate = self.as_user.clone().or(user.impersonate.take());
-        if !self.as_group.is_empty() {
-            user.impersonate_groups = Some(self.as_group.clone());
-        }
+        config.auth_info =
+            self.user(config.auth_info, config.cluster_url.scheme_str() == Some("https"));
         Ok(config)
+    }
+
+    fn user(&self, stored: AuthInfo, has_tls: bool) -> AuthInfo {
+        // kubectl sends no credentials in the clear, and kube would.
+        let mut user = if has_tls { stored.clone() } else { AuthInfo::default() };
+        if let Some(token) = self.token.clone().filter(|_| has_tls) {
+            (user.token, user.token_file, user.exec, user.auth_provider) =
+                (Some(token.into()), None, None, None);
+            (user.username, user.password) = (None, None);
+        }
+        if self.client_certificate.is_some() {
+            (user.client_certificate, user.client_certificate_data) =
+                (self.client_certificate.clone(), None);
+        }
+        if self.client_key.is_some() {
+            (user.client_key, user.client_key_data) = (self.client_key.clone(), None);
+        }
+        user.impersonate = self.as_user.clone().or(stored.impersonate);
+        user.impersonate_groups =
+            Some(self.as_group.clone()).filter(|it| !it.is_empty()).or(stored.impersonate_groups);
+        user
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    const STORED: &str = "
+        current-context: c
+        contexts: [{name: c, context: {cluster: k, user: u}}]
+        clusters: [{name: k, cluster: {server: 'https://k.invalid', insecure-skip-tls-verify: true}}]
+        users: [{name: u, user: {token: secret, as: viewer, client-certificate: /a.crt, client-key: /a.key}}]";
+
+    async fn config(flags: &str) -> Result<Config> {
+        let file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&file, STORED)?;
+        let words = ["podpmu", "doctor", "--kubeconfig", file.path().to_str().unwrap()];
+        crate::Cli::parse_from(words.into_iter().chain(flags.split(' '))).flags.config().await
+    }
+
+    #[tokio::test]
+    async fn a_flag_changes_only_its_own_part_and_no_secret_goes_in_the_clear() {
+        let plain = config("--server http://k.invalid --token other").await.unwrap().auth_info;
+        assert!(plain.token.is_none() && plain.client_key.is_none());
+        let user = config("--token other --client-key /b.key").await.unwrap().auth_info;
+        assert_eq!(
+            [user.impersonate, user.client_certificate, user.client_key].map(Option::unwrap),
+            ["viewer", "/a.crt", "/b.key"]
+        );
+        assert!(config("-n a").await.unwrap().accept_invalid_certs);
+        assert!(!config("--certificate-authority /dev/null").await.unwrap().accept_invalid_certs);
+        assert!(format!("{:#}", config("--user typo").await.unwrap_err()).contains("no user typo"));
     }
 }

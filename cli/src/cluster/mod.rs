@@ -16,6 +16,7 @@ pub use self::agent::Agent;
 pub use self::flags::Flags;
 pub use self::pods::{object_name, pod_name};
 
+#[derive(Clone)]
 pub struct Cluster {
     pub client: Client,
     pub namespace: String,

@@ -1,6 +1,7 @@
 //! Keeps a session with each node that has a chosen pod, and reads them all once an interval.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
@@ -9,7 +10,8 @@ use kube::ResourceExt;
 use podpmu_crds::Gap;
 use podpmu_crds::session::{Reading, Request, Scope, Thread, Threads, Usage};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep_until};
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{By, Options};
 use crate::cluster::{Agent, Cluster};
@@ -20,6 +22,9 @@ const MAX_NODES: usize = 500;
 const OPENED_AT_ONCE: usize = 32;
 /// How often to look for new pods and nodes, and to try again where an agent has failed.
 const SURVEYS: Duration = Duration::from_secs(10);
+
+/// How long a table waits for a slow node.
+const STRAGGLERS: Duration = Duration::from_secs(8);
 
 pub enum Data {
     /// With the node of each.
@@ -44,9 +49,23 @@ pub struct Feed {
     matching: Option<BTreeSet<String>>,
     request: Request,
     agents: BTreeMap<String, Result<Agent>>,
+    /// The sessions that are being opened, and their nodes.
+    opening: JoinSet<(Result<Agent>, String)>,
+    awaited: BTreeSet<String>,
+    turns: Arc<Semaphore>,
     interval: Duration,
     read_at: Instant,
     surveyed_at: Instant,
+}
+
+async fn watch(cluster: &Cluster, node: &str, scope: Scope, request: &Request) -> Result<Agent> {
+    let (mut agent, of_threads) = (cluster.agent(node).await?, *request != Request::Read);
+    let sets = ["os", "ipc"].into_iter().chain((!of_threads).then_some("contention"));
+    agent.ask::<Reading>(&Request::Watch { scope, sets: sets.map(Into::into).collect() }).await?;
+    if of_threads {
+        agent.ask::<Threads>(request).await?;
+    }
+    Ok(agent)
 }
 
 impl Feed {
@@ -91,11 +110,21 @@ impl Feed {
                 Request::Read
             },
             agents: BTreeMap::new(),
+            opening: JoinSet::new(),
+            awaited: BTreeSet::new(),
+            turns: Semaphore::new(OPENED_AT_ONCE).into(),
             interval: options.interval,
             read_at: Instant::now(),
             surveyed_at: Instant::now(),
         };
         feed.survey().await?;
+        // Once one has answered, each next one gets only so long.
+        let patience = |feed: &Self| {
+            if feed.agents.values().any(Result::is_ok) { STRAGGLERS } else { Duration::MAX }
+        };
+        while let Ok(Some(opened)) = timeout(patience(&feed), feed.opening.join_next()).await {
+            feed.admit(opened);
+        }
         if feed.agents.values().all(Result::is_err)
             && let Some((_, Err(error))) = feed.agents.pop_first()
         {
@@ -130,46 +159,46 @@ impl Feed {
         Ok(pods.into_iter().map(|it| it.spec.node_name).collect())
     }
 
+    /// Starts to open the sessions that are missing. A node that hangs must not hold up the others.
     async fn survey(&mut self) -> Result<()> {
+        let nodes = self.nodes().await;
         self.surveyed_at = Instant::now();
-        let nodes = self.nodes().await?;
+        let nodes = nodes?;
         ensure!(
             nodes.len() <= MAX_NODES,
             "that is {} nodes, and the limit is {MAX_NODES}. Choose with -n, -l or --node.",
             nodes.len()
         );
-        self.agents.retain(|node, agent| agent.is_ok() && nodes.contains(node));
-        let turns = Semaphore::new(OPENED_AT_ONCE);
-        let new = nodes.into_iter().filter(|it| !self.agents.contains_key(it));
-        let opened = join_all(new.map(async |node| {
-            let _turn = turns.acquire().await;
-            let agent = self.watch(&node).await;
-            (node, agent)
-        }));
-        let opened = opened.await;
-        self.agents.extend(opened);
+        self.agents.retain(|node, _| nodes.contains(node));
+        for node in nodes {
+            if self.agents.get(&node).is_none_or(Result::is_err)
+                && self.awaited.insert(node.clone())
+            {
+                let (cluster, turns) = (self.cluster.clone(), Arc::clone(&self.turns));
+                let (scope, request) = (self.scope.clone(), self.request.clone());
+                self.opening.spawn(async move {
+                    let _turn = turns.acquire().await;
+                    (watch(&cluster, &node, scope, &request).await, node)
+                });
+            }
+        }
         Ok(())
     }
 
-    async fn watch(&self, node: &str) -> Result<Agent> {
-        let mut agent = self.cluster.agent(node).await?;
-        let sets = if self.request == Request::Read {
-            &["os", "ipc", "contention"][..]
-        } else {
-            &["os", "ipc"]
-        };
-        let sets = sets.iter().map(|&it| it.into()).collect();
-        agent.ask::<Reading>(&Request::Watch { scope: self.scope.clone(), sets }).await?;
-        if self.request != Request::Read {
-            agent.ask::<Threads>(&self.request).await?;
+    fn admit(&mut self, opened: Result<(Result<Agent>, String), JoinError>) {
+        if let Ok((agent, node)) = opened {
+            self.awaited.remove(&node);
+            self.agents.insert(node, agent);
         }
-        Ok(agent)
     }
 
     /// Each node's answer. A node that fails is tried again at the next survey.
     async fn ask_all<T: serde::de::DeserializeOwned>(&mut self) -> Vec<(String, T)> {
         let answers = join_all(self.agents.iter_mut().map(async |(node, agent)| {
-            let answer = agent.as_mut().ok()?.ask(&self.request).await;
+            let answer =
+                timeout(self.interval + STRAGGLERS, agent.as_mut().ok()?.ask(&self.request)).await;
+            let answer =
+                answer.unwrap_or_else(|_| Err(anyhow!("the agent on {node} is slow to answer")));
             Some((node.clone(), answer.map_err(|error| *agent = Err(anyhow!("{error:#}"))).ok()?))
         }));
         answers.await.into_iter().flatten().collect()
@@ -179,6 +208,9 @@ impl Feed {
         let mut notes = Vec::new();
         if self.surveyed_at.elapsed() >= SURVEYS {
             notes.extend(self.survey().await.err().map(|it| format!("{it:#}")));
+        }
+        while let Some(opened) = self.opening.try_join_next() {
+            self.admit(opened);
         }
         sleep_until(self.read_at + self.interval).await;
         self.read_at = Instant::now();
@@ -200,9 +232,11 @@ impl Feed {
             gaps = answer.gaps;
             Data::Threads(answer.threads)
         };
-        let failures = Vec::from_iter(
+        let mut failures = Vec::from_iter(
             self.agents.values().filter_map(|it| it.as_ref().err()).map(|it| format!("{it:#}")),
         );
+        let silent = self.awaited.iter().filter(|it| !self.agents.contains_key(*it));
+        failures.extend(silent.map(|it| format!("the agent on {it} has not answered yet")));
         let nodes_missed = failures.len();
         notes.extend(
             failures.into_iter().chain(causes(&gaps)).map(|it| format!("Not measured: {it}")),

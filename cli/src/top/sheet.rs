@@ -216,8 +216,10 @@ impl Sheet {
         table.load_style(presets::NOTHING).set_header(self.headings.iter().map(|it| &it.title));
         for row in &self.rows {
             let cells = self.texts(row).into_iter().zip(&self.headings);
-            table.add_row(cells.map(|(text, heading)| {
-                if heading.format.is_some() { text.replace(' ', "") } else { text }
+            table.add_row(cells.map(|(text, heading)| match heading.format {
+                _ if text.is_empty() => "-".into(),
+                Some(_) => text.replace(' ', ""),
+                None => text.replace(' ', "_"),
             }));
         }
         for (column, heading) in table.column_iter_mut().zip(&self.headings) {
@@ -272,7 +274,7 @@ mod tests {
             ),
             usage(
                 "web",
-                "proxy",
+                "pro xy",
                 json!({"events": {"cpu-clock": 0.5, "cycles": 1e9, "instructions": 1e9}}),
             ),
             usage("web", "log", json!({"events": {"cpu-clock": 0.5, "instructions": 9e9}})),
@@ -313,11 +315,11 @@ mod tests {
                     .map(|it| it.split(' ').nth(2).unwrap().to_owned()),
             )
         };
-        assert_eq!(containers(false), ["app", "proxy", "\\u{1b}[2J", "log"]);
-        assert_eq!(containers(true)[..2], ["proxy", "app"]);
+        assert_eq!(containers(false), ["app", "pro_xy", "\\u{1b}[2J", "log"]);
+        assert_eq!(containers(true)[..2], ["pro_xy", "app"]);
         assert_eq!(
-            words(By::Container, NAME, false, "PROX")[1..],
-            ["shop web proxy n1 0.500 1.00"]
+            words(By::Container, NAME, false, "PRO X")[1..],
+            ["shop web pro_xy n1 0.500 1.00"]
         );
     }
 }

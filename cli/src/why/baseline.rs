@@ -127,6 +127,18 @@ fn holding(trace: &Trace, domain: u32, windows: &[Window; 2]) -> Holding {
     Holding { cache: change(|it| it.occupancy), traffic: change(|it| it.traffic) }
 }
 
+/// The runs of one container become one trace. They come in the order of their starts.
+fn join_runs(all: &[Trace]) -> impl Iterator<Item = Trace> {
+    let mut joined = BTreeMap::<_, Trace>::new();
+    for run in all {
+        let known = joined.entry((&run.name.pod_uid, &run.name.container));
+        known
+            .and_modify(|it| it.periods.extend_from_slice(&run.periods))
+            .or_insert_with(|| run.clone());
+    }
+    joined.into_values()
+}
+
 fn blame(finding: &mut Finding, own: &Trace, all: &[Trace], windows: &[Window; 2]) {
     let ids = own.periods.last().into_iter().flat_map(|it| &it.domains).map(|it| it.id);
     let weight = |it: &Holding| it.cache.before.or(it.traffic.before).unwrap_or(-1.0);
@@ -143,19 +155,24 @@ fn blame(finding: &mut Finding, own: &Trace, all: &[Trace], windows: &[Window; 2
             .lines
             .push("It is too recent to name anybody. Ask again in a minute.".into());
     }
-    let mut pods = BTreeMap::<String, Holding>::new();
-    for trace in all.iter().filter(|it| it.name.pod_uid != own.name.pod_uid) {
-        let theirs = holding(trace, domain, windows);
+    let (mut pods, mut departed) = (BTreeMap::<String, Holding>::new(), Vec::new());
+    for trace in join_runs(all).filter(|it| it.name.pod_uid != own.name.pod_uid) {
+        let theirs = holding(&trace, domain, windows);
         if theirs.cache.after.or(theirs.traffic.after).is_some_and(|it| it > 0.0) {
             let pod = pods.entry(format!("{}/{}", trace.name.namespace, trace.name.pod));
             pod.and_modify(|it| (it.cache.add(theirs.cache), it.traffic.add(theirs.traffic)).0)
                 .or_insert(theirs);
+        } else {
+            departed.push(theirs);
         }
     }
+    // One that has only taken another's place has added nothing.
     let dominates = |it: &Holding, pick: fn(&Holding) -> Change, least: f64| {
-        let all_gains =
-            pods.values().filter_map(|it| pick(it).gain()).filter(|&it| it > 0.0).sum::<f64>();
-        pick(it).gain().is_some_and(|gain| gain >= least && gain > DOMINANT * all_gains)
+        let gains = || pods.values().filter_map(|it| pick(it).gain());
+        let net =
+            gains().sum::<f64>() - departed.iter().filter_map(|it| pick(it).before).sum::<f64>();
+        let most = DOMINANT * gains().filter(|&it| it > 0.0).sum::<f64>();
+        pick(it).gain().is_some_and(|gain| gain >= least && gain > most && net >= DOMINANT * gain)
     };
     let lost = ours
         .cache

@@ -26,6 +26,7 @@ const MISPLACED: f64 = 0.6;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Cause {
+    Starved,
     OwnLimit,
     Neighbour,
     OwnThreads,
@@ -90,17 +91,21 @@ pub fn of(usage: &Usage, limit: Option<&str>) -> Vec<Check> {
     let if_busy = |found: Option<Option<Finding>>| {
         found.map(|it| Vec::from_iter(it.filter(|_| is_busy(usage))))
     };
+    let waits = event(usage, "cpu-clock").zip(usage.waits.as_ref());
     vec![
-        (
-            "waits for a CPU",
-            event(usage, "cpu-clock")
-                .zip(usage.waits.as_ref())
-                .map(|(cpu, it)| waiting(cpu, it, limit)),
-        ),
+        ("waits for a CPU", starved(usage).or(waits.map(|(cpu, it)| waiting(cpu, it, limit)))),
         ("memory", if_busy(memory(usage))),
         ("the front end", if_busy(front_end(usage))),
         ("remote NUMA", if_busy(remote_numa(usage))),
     ]
+}
+
+fn starved(usage: &Usage) -> Option<Vec<Finding>> {
+    let line = format!(
+        "Starved: it got no CPU at all, with {} of its threads runnable. `top --node` shows who has the CPUs.",
+        usage.starved_threads
+    );
+    (usage.starved_threads > 0).then(|| vec![Finding::new(Cause::Starved, line)])
 }
 
 fn waiting(cpu: f64, waits: &Waits, limit: Option<&str>) -> Vec<Finding> {

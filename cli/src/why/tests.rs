@@ -101,6 +101,8 @@ fn the_hardware_tells_memory_from_the_front_end_and_from_remote_numa() {
 
 #[test]
 fn what_was_not_measured_is_not_called_fine() {
+    let starved = usage(json!({"events": {"cpu-clock": 0}, "waits": {}, "starvedThreads": 2}));
+    assert_eq!(judge(&starved, &[]).0, [Starved]);
     let usage = usage(json!({"events": {"cpu-clock": 1}}));
     assert_eq!(
         Verdict::of(&usage, None, &[]).lines()[2..],
@@ -205,6 +207,23 @@ fn a_neighbour_without_a_past_is_a_suspect_only_if_it_is_new() {
     );
     traces[0].periods.iter_mut().for_each(|it| it.domains.clear());
     assert_eq!(judge(&at_ipc(0.9), &traces), (vec![IpcFall], String::new()));
+}
+
+#[test]
+fn a_neighbour_that_was_only_restarted_or_replaced_is_no_suspect() {
+    let mut model = Model { random: fastrand::Rng::with_seed(1), changed_ago: 120.0 };
+    for successor in ["big", "big-2"] {
+        let [mut old, mut new] = ["big", successor].map(|it| model.trace(it, 0, STEADY));
+        old.periods.retain(|it| it.ago > 120.0);
+        new.periods.retain(|it| it.ago < 100.0);
+        new.age = Some(125.0);
+        let traces = [model.trace("victim", 0, HURT), old, new];
+        assert_eq!(judge(&at_ipc(0.9), &traces), (vec![IpcFall], String::new()));
+        assert_eq!(
+            Verdict::of(&at_ipc(0.9), None, &traces).lines().concat().contains("(was 0 B)"),
+            successor != "big"
+        );
+    }
 }
 
 #[test]

@@ -10,6 +10,7 @@ pub struct ThreadTotals {
     pub name: String,
     /// In clock ticks since the boot. With the thread's ID it is unique.
     pub started: u64,
+    pub is_runnable: bool,
     pub faults: u64,
     pub cpu_nanos: u64,
     /// Nanoseconds runnable and not running, and the times that it got a CPU, if the kernel keeps those.
@@ -41,6 +42,7 @@ impl ThreadTotals {
         Some(Self {
             name: name.into(),
             started: field(22)?,
+            is_runnable: rest.starts_with('R'),
             faults: field(10)? + field(12)?,
             cpu_nanos,
             scheduling,
@@ -102,6 +104,7 @@ mod tests {
         let expected = ThreadTotals {
             name: "a) R 9 9 (\n".into(),
             started: 555,
+            is_runnable: false,
             faults: 103,
             cpu_nanos: 9,
             scheduling: Some([8, 7]),

@@ -187,7 +187,10 @@ impl Engine {
             self.read(&Vec::from_iter(
                 [NODE].into_iter().chain(self.workloads.all.keys().copied()),
             ));
-            if rules.is_some() {
+            if rules
+                .as_ref()
+                .is_some_and(|it| !Rule::of_policies(it).eq(Rule::of_policies(&self.rules)))
+            {
                 self.report_node(true);
             }
             self.rules = rules.unwrap_or_else(|| std::mem::take(&mut self.rules));
@@ -196,6 +199,7 @@ impl Engine {
             self.contention.apply(&self.rules, &self.source);
             self.profiler.apply(&self.rules, &self.source);
             self.schedule_node(Instant::now());
+
             self.stale.extend(self.workloads.all.keys());
             self.reconcile();
         }
@@ -262,8 +266,11 @@ impl Engine {
             self.settle_at.get_or_insert(Instant::now() + SETTLE);
         }
         for key in outcome.full {
+            self.hand_out_samples(key);
             match self.workloads.all.get(&key).and_then(|it| it.identity.as_ref()) {
-                Some(_) => self.hand_out_profiles(key),
+                Some(identity) => {
+                    self.output.add_profiles(identity, &self.profiler.take_profiles(key, None))
+                }
                 None => self.profiler.abandon(key),
             }
         }

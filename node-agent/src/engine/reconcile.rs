@@ -181,11 +181,6 @@ impl Engine {
             self.source.counters.cgroups(),
             identity.is_some(),
         );
-        let asked = |&rule: &usize| {
-            let session = self.rules[rule].session_id();
-            self.profiler.events(rule).map(move |it| (session, it.clone()))
-        };
-        workload.sampled_for = verdict.profilers.iter().flat_map(asked).collect();
         if is_timed && verdict.wants.contention {
             let account = workload.waits.get_or_insert_with(|| WaitAccount::new(unix).into());
             if !workload.wants.contention {

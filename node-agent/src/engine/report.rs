@@ -30,12 +30,7 @@ impl Engine {
     pub fn next_interval_end(&self, now: Instant) -> Instant {
         next_multiple(
             self.epoch,
-            self.rules
-                .iter()
-                .filter(|it| it.session.is_none())
-                .map(Rule::interval)
-                .min()
-                .unwrap_or(IDLE_INTERVAL),
+            Rule::of_policies(&self.rules).map(Rule::interval).min().unwrap_or(IDLE_INTERVAL),
             now,
         )
     }
@@ -72,9 +67,7 @@ impl Engine {
         let peak =
             self.node_state.as_ref().and_then(|it| it.peak_bandwidth).or(self.peak_bandwidth);
         let mut points = self.others.close_node_interval(unix_nanos(), peak);
-        if self.rules.iter().any(|it| it.samples() && it.session.is_none()) {
-            points.extend(self.profiler.close_node_interval(unix_nanos()));
-        }
+        points.extend(self.profiler.close_node_interval(unix_nanos()));
         if !points.is_empty() {
             let identity = &Identity::new(&self.node, &Subject::Node);
             self.output.add(&Report { key: NODE, identity, points: &points, closing });
@@ -139,7 +132,6 @@ impl Engine {
     /// `closing` says that some of the series end here.
     pub(super) fn report(&mut self, keys: &[CgroupId], closing: bool) {
         let (time, now) = (unix_nanos(), Instant::now());
-        keys.iter().for_each(|&key| self.hand_out_profiles(key));
         let is_present = |it: &Neighbour| match &self.pods {
             // A static pod's key is not its UID.
             Some(pods) => pods
@@ -175,11 +167,10 @@ impl Engine {
                     waits.take().into_iter().for_each(|it| it.discard_interval(time));
                 }
             }
+            self.output.add_profiles(identity, &self.profiler.take_profiles(key, None));
             let mut points: Vec<_> =
                 account.close_interval(time).chain(self.others.close_interval(key, time)).collect();
-            if wants.profiling {
-                points.extend(self.profiler.close_interval(key, time));
-            }
+            points.extend(self.profiler.close_interval(key, time));
             if let Some(waits) = waits.filter(|_| closing || self.contention.measures(cgroups)) {
                 points.extend(waits.close_interval(time, &self.contention.metrics, is_present));
             }
@@ -225,7 +216,7 @@ impl Engine {
             done.push(key);
         }
         for &key in &done {
-            self.hand_out_profiles(key);
+            self.hand_out_samples(key);
             self.others.forget(key);
             self.profiler.forget(key);
         }

@@ -7,13 +7,15 @@ use podpmu_crds::session::{Answer, Reading, Request, Samples, Scope, Threads};
 use podpmu_crds::{AgentConfigSpec, Gap, Sampling};
 use podpmu_pmu::cgroup::CgroupId;
 use podpmu_pmu::events::Encoding;
+use podpmu_pmu::threads::ThreadTotals;
 use serde::Serialize;
 
+use super::workloads::Workload;
 use super::{Engine, Update};
 use crate::export::otlp::gzip;
 use crate::export::profile::{Pprof, folded};
 use crate::plan::{Rule, SessionId, Wants};
-use crate::session::{Session, ThreadWatch, name_of};
+use crate::session::{MAX_THREADS, Session, ThreadWatch, name_of};
 use crate::sources::counters::isolation::Seen;
 
 fn line(answer: Answer<impl Serialize>) -> String {
@@ -68,12 +70,11 @@ impl Engine {
             threads: ThreadWatch::default(),
             samples: Samples::default(),
             pprof: pprof.then(Pprof::default),
-            lost: self.profiler.lost(),
         };
         self.sessions.insert(id, session);
         self.absorb([Update::Sessions]);
         let (index, rule) = self.rule_of(id)?;
-        let gets_nothing = rule.samples() && self.profiler.events(index).next().is_none();
+        let gets_nothing = rule.samples() && !self.profiler.has_sampler(index);
         match &rule.idle {
             Some(gap) => Err(gap.to_string()),
             None if gets_nothing => {
@@ -104,7 +105,8 @@ impl Engine {
     }
 
     fn read_tabs(&mut self, id: SessionId) -> Answer<Reading> {
-        let (keys, by_node) = (self.watched(id), Wants::of(self.rule_of(id)?.1, 0).numa);
+        // What takes files to read is for one who asks about NUMA, as `why` does of one pod.
+        let (keys, in_depth) = (self.watched(id), Wants::of(self.rule_of(id)?.1, 0).numa);
         self.read(&keys);
         let (now, tree, mut containers) =
             (Instant::now(), self.source.counters.cgroups(), Vec::new());
@@ -124,13 +126,22 @@ impl Engine {
                 let Some((mut usage, name)) = usage.zip(name.clone()).filter(|_| is_whole) else {
                     continue;
                 };
-                let resident = by_node.then(|| tree.resident_by_node(key)).flatten();
+                let resident = in_depth.then(|| tree.resident_by_node(key)).flatten();
                 usage.numa_memory = resident
                     .into_iter()
                     .flatten()
                     .map(|(node, bytes)| (node, bytes as f64))
                     .collect();
-                usage.numa_cpu.retain(|_, _| by_node);
+                usage.numa_cpu.retain(|_, _| in_depth);
+                // A wait is booked when it ends, which a starved thread's may not for a long time.
+                if in_depth && usage.events.get("cpu-clock") == Some(&0.0) {
+                    let threads = tree
+                        .threads(key)
+                        .into_iter()
+                        .take(MAX_THREADS)
+                        .filter_map(ThreadTotals::of);
+                    usage.starved_threads = threads.filter(|it| it.is_runnable).count() as u32;
+                }
                 usage.name = name;
                 containers.push(usage);
             }
@@ -176,36 +187,28 @@ impl Engine {
         Ok(Threads { gaps: [gaps, read.gaps].concat(), ..read })
     }
 
-    /// Gives a workload's profiles to the sessions and the policies that have asked for each event.
-    pub(super) fn hand_out_profiles(&mut self, key: CgroupId) {
-        let Some((workload, identity)) =
-            self.workloads.all.get(&key).and_then(|it| Some((it, it.identity.as_ref()?)))
+    /// Moves a workload's samples to the sessions that have asked for them.
+    pub(super) fn hand_out_samples(&mut self, key: CgroupId) {
+        let Some(Workload { identity: Some(identity), tabs, .. }) = self.workloads.all.get(&key)
         else {
             return;
         };
-        let mut exported = Vec::new();
-        for (event, profile) in self.profiler.take_profiles(key) {
-            let mut is_exported = false;
-            for (session, _) in workload.sampled_for.iter().filter(|it| it.1 == event) {
-                is_exported |= session.is_none();
-                let Some(session) = session.and_then(|it| self.sessions.get_mut(&it)) else {
-                    continue;
-                };
+        for tab in tabs {
+            let Some(session) = self.sessions.get_mut(&tab.session) else { continue };
+            for profile in self.profiler.take_profiles(key, Some(tab.session)) {
                 session.samples.count += profile.samples.len() as u64;
                 session.samples.unit = profile.unit.into();
                 folded::write(&mut session.samples.folded, identity, &profile);
                 session.pprof.iter_mut().for_each(|it| it.add(identity, &profile));
             }
-            exported.extend(is_exported.then_some(profile));
         }
-        self.output.add_profiles(identity, &exported);
     }
 
     fn read_samples(&mut self, id: SessionId, last: bool) -> Answer<Samples> {
         let keys = self.watched(id);
         self.collect_samples(true);
-        keys.iter().for_each(|&key| self.hand_out_profiles(key));
-        let (gaps, lost) = (self.gaps_of(id)?, self.profiler.lost());
+        keys.iter().for_each(|&key| self.hand_out_samples(key));
+        let (gaps, lost) = (self.gaps_of(id)?, self.profiler.take_lost(id));
         let session = self.sessions.get_mut(&id).ok_or("the session has ended")?;
         let pod = session.rule.session.as_ref().and_then(|it| it.1.pod_uid.as_ref());
         let pod_is_gone =
@@ -214,7 +217,7 @@ impl Engine {
             (pod_is_gone && keys.is_empty()) || session.pprof.as_ref().is_some_and(Pprof::is_full);
         let pprof = session.pprof.take_if(|_| last).map(|it| gzip(&it.encode())).transpose();
         Ok(Samples {
-            lost: lost.saturating_sub(std::mem::replace(&mut session.lost, lost)),
+            lost,
             pprof: pprof.map_err(|it| it.to_string())?.map(|it| BASE64_STANDARD.encode(it)),
             must_end,
             gaps,

@@ -15,8 +15,9 @@ const MAX_NAMED: usize = 5;
 
 impl Engine {
     pub fn status(&self) -> NodeStatus {
-        let of_policies = (0..self.rules.len()).filter(|&it| self.rules[it].session.is_none());
-        let policies: Vec<_> = of_policies.map(|it| self.policy_status(it)).collect();
+        let grants = &self.source.plan.grants[..Rule::of_policies(&self.rules).count()];
+        let policies: Vec<_> = (0..grants.len()).map(|it| self.policy_status(it)).collect();
+        let granted = BTreeSet::from_iter(grants.iter().flat_map(|it| &it.series));
         let watch_gap = self.source.counters.watch_problem().map(|problem| gap(problem, None));
         let isolation_gap = self.source.isolation.as_ref().map(|it| it.1.clone());
         let gaps: Vec<_> =
@@ -41,7 +42,10 @@ impl Engine {
             backend: self.source.counters.backend().to_string(),
             abilities: self.abilities.clone(),
             measured_containers: self.workloads.all.values().filter(measured).count() as u32,
-            events: self.source.counted.values().map(|it| it.status.clone()).collect(),
+            events: granted
+                .into_iter()
+                .filter_map(|it| Some(self.source.counted.get(it)?.status.clone()))
+                .collect(),
             gap_reasons: Vec::from_iter(reasons).join(","),
             policies,
             gaps,

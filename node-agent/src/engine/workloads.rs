@@ -9,7 +9,7 @@ use podpmu_pmu::cgroup::CgroupId;
 
 use crate::discovery::{Pod, Pods, Run};
 use crate::export::Identity;
-use crate::plan::{Name, SessionId, Wants};
+use crate::plan::Wants;
 use crate::session::Tab;
 use crate::sources::contention::{Entry, WaitAccount};
 use crate::sources::counters::Account;
@@ -41,8 +41,6 @@ pub struct Workload {
     pub waits: Option<Box<WaitAccount>>,
     pub audit: Audit,
     pub tabs: Vec<Tab>,
-    /// The events that are sampled in it, each for a session or else for the export.
-    pub sampled_for: Vec<(Option<SessionId>, Name)>,
     pub wants: Wants,
     pub interval: Duration,
     pub due: Option<Instant>,
@@ -85,7 +83,6 @@ impl Workloads {
             waits: None,
             audit: Audit::default(),
             tabs: Vec::new(),
-            sampled_for: Vec::new(),
             wants: Wants::default(),
             interval: Duration::MAX,
             due: None,

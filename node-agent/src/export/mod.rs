@@ -52,6 +52,12 @@ impl Point<'_> {
         now.max(previous.map_or(start, |(time, _)| time) + 1_000_000)
     }
 
+    /// A sum's growth a second, in its metric's unit, since its last value or its start.
+    pub fn rate(&self) -> Option<f64> {
+        let (since, before) = self.previous.unwrap_or((self.start, 0));
+        Some((self.total? - before) as f64 * self.metric.scale * 1e9 / (self.time - since) as f64)
+    }
+
     /// Whether the series begins here, and so needs its zero point.
     fn opens(&self) -> bool {
         self.previous.is_none() && self.total.is_some() && !self.metric.gauge

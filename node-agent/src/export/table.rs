@@ -30,24 +30,18 @@ impl Table {
         let mut cells: Vec<Cell> = Vec::new();
         for point in report.points {
             let (Some(total), metric) = (point.total, point.metric) else { continue };
-            let (since, before) = point.previous.unwrap_or((point.start, 0));
-            let (event, rate) = match metric.gauge {
-                true => (metric.event.clone(), total as f64),
+            let (event, rate) = match (metric.gauge, point.buckets) {
+                (true, _) => (metric.event.clone(), total as f64 * metric.scale),
+                (false, []) => (format!("{}/s", metric.event), point.rate().unwrap_or_default()),
                 // A histogram shows as its mean so far.
-                false if !point.buckets.is_empty() => match point.buckets.iter().sum::<u64>() {
+                (false, buckets) => match buckets.iter().sum::<u64>() {
                     0 => continue,
-                    count => (metric.event.clone(), total as f64 / count as f64),
+                    count => (metric.event.clone(), total as f64 * metric.scale / count as f64),
                 },
-                false => (
-                    format!("{}/s", metric.event),
-                    (total - before) as f64 * 1e9 / (point.time - since) as f64,
-                ),
             };
             match cells.iter_mut().find(|it| it.event == event) {
-                Some(cell) => cell.rate += rate * metric.scale,
-                None => {
-                    cells.push(Cell { event, rate: rate * metric.scale, coverage: point.coverage })
-                }
+                Some(cell) => cell.rate += rate,
+                None => cells.push(Cell { event, rate, coverage: point.coverage }),
             }
         }
         self.0.push(Row { label: printable(&report.identity.label, 200), cells });

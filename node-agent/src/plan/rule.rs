@@ -55,6 +55,11 @@ impl Rule {
         Self { session: Some((id, scope)), ..Self::everywhere(spec) }
     }
 
+    /// They come first, so they keep their positions.
+    pub fn of_policies(all: &[Self]) -> impl Iterator<Item = &Self> {
+        all.iter().take_while(|it| it.session.is_none())
+    }
+
     pub fn session_id(&self) -> Option<SessionId> {
         self.session.as_ref().map(|it| it.0)
     }

@@ -10,7 +10,7 @@ use podpmu_pmu::sampling::{Access, Rate, Sample, Trigger};
 use podpmu_pmu::{Problem, Reason};
 
 use super::wishes::one_event;
-use super::{Name, Rule, ceiling, gap, only_for_the_cluster};
+use super::{Name, Rule, SessionId, ceiling, gap, only_for_the_cluster};
 
 const MAX_SAMPLERS: usize = 16;
 const MAX_PER_NAMESPACE: usize = 4;
@@ -26,6 +26,8 @@ pub struct Measure {
     pub trigger: Trigger,
     /// For hardware that samples every kind of operation: the cycles that a load must exceed.
     pub slower_than: Option<u32>,
+    /// A session shares no sampler, so that it cannot change what the policies export.
+    pub session: Option<SessionId>,
 }
 
 impl Measure {
@@ -38,6 +40,11 @@ impl Measure {
         let is_wanted =
             self.slower_than.is_none_or(|it| sample.source.is_load() && sample.latency > it);
         is_wanted.then(|| if self.is_latency() { sample.latency.into() } else { sample.period })
+    }
+
+    /// Whether the two are for one profile.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.name == other.name && self.session == other.session
     }
 
     pub fn is_latency(&self) -> bool {
@@ -78,7 +85,7 @@ pub fn serves(
     thread: TaskName,
 ) -> Option<bool> {
     let seeing =
-        || views.iter().filter(|it| it.measure.name == measure.name && it.shows(process, thread));
+        || views.iter().filter(|it| it.measure.is_like(measure) && it.shows(process, thread));
     let first = seeing().min_by_key(|it| match it.measure.trigger.rate {
         Rate::Period(period) => (Reverse(u32::MAX), period),
         Rate::Frequency(hertz) => (Reverse(hertz), 0),
@@ -228,7 +235,12 @@ fn measure(
     } else {
         Access::Nothing
     };
-    Ok(Measure { name: recipe.name, trigger: Trigger { events, rate, access }, slower_than: None })
+    Ok(Measure {
+        name: recipe.name,
+        trigger: Trigger { events, rate, access },
+        slower_than: None,
+        session: rule.session_id(),
+    })
 }
 
 fn load_latency(wish: &LoadLatency, catalog: &Catalog) -> Result<Measure, Problem> {
@@ -267,6 +279,7 @@ fn load_latency(wish: &LoadLatency, catalog: &Catalog) -> Result<Measure, Proble
         name,
         trigger: Trigger { events, rate: Rate::Period(period), access: Access::Load },
         slower_than,
+        session: None,
     })
 }
 

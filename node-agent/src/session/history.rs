@@ -30,7 +30,7 @@ pub struct History {
 
 /// The part of a report that is kept, if it has any.
 fn period_of(points: &[Point<'_>], seconds: f32) -> Option<Period> {
-    let rate = |point: &Point<'_>| Some((point.total? - point.previous?.1) as f32 / seconds);
+    let rate = |point: &Point<'_>| Some(point.rate()? as f32);
     let event = |name| {
         points.iter().find(|it| it.metric.is_portable() && it.metric.event == name).and_then(rate)
     };
@@ -88,7 +88,7 @@ impl History {
     ) {
         self.prune(now);
         let span = self.logs.get(&key).map(|it| now.duration_since(it.reported));
-        let Some(period) = period_of(points, span.map_or(1.0, |it| it.as_secs_f32())) else {
+        let Some(period) = period_of(points, span.unwrap_or_default().as_secs_f32()) else {
             return self.logs.get_mut(&key).into_iter().for_each(|it| it.reported = now);
         };
         let Some((log, span)) = self.logs.get_mut(&key).zip(span) else {
@@ -164,7 +164,7 @@ mod tests {
         let points = Vec::from_iter(metrics.iter().map(|(metric, count)| Point {
             metric,
             start: 0,
-            time: 0,
+            time: 1_000_000_000,
             total: Some(*count),
             previous: Some((0, 0)),
             coverage: None,

@@ -12,7 +12,7 @@ use podpmu_crds::session::{Container, Samples};
 pub use self::history::History;
 pub use self::server::{Call, serve};
 pub use self::tab::Tab;
-pub use self::threads::ThreadWatch;
+pub use self::threads::{MAX_THREADS, ThreadWatch};
 use crate::discovery::{Pod, Run};
 use crate::export::profile::Pprof;
 use crate::plan::{Rule, SessionId};
@@ -23,8 +23,6 @@ pub struct Session {
     /// Those that have not been asked for yet.
     pub samples: Samples,
     pub pprof: Option<Pprof>,
-    /// The node's lost samples, when it was last told.
-    pub lost: u64,
 }
 
 pub fn name_of(pod: &Pod, run: &Run) -> Container {

@@ -7,7 +7,7 @@ use podpmu_crds::session::{self, Usage};
 use podpmu_pmu::topology::Topology;
 
 use super::SessionId;
-use crate::export::unix_nanos;
+use crate::export::{Point, unix_nanos};
 use crate::sources::RdtTotals;
 use crate::sources::contention::{MAX_SUSPECTS, Waits};
 use crate::sources::counters::Account;
@@ -40,11 +40,10 @@ impl Tab {
     pub fn close(&mut self, now: Instant, rdt: RdtTotals, topology: &Topology) -> Option<Usage> {
         let (waits, clock) =
             (self.waits.as_mut().map(std::mem::take), std::mem::take(&mut self.clock));
-        let counts =
-            Vec::from_iter(self.account.close_interval(unix_nanos()).filter_map(|point| {
-                let count = point.total? - point.previous?.1;
-                Some((point.metric, count))
-            }));
+        let rate = |it: Point<'_>| {
+            Some((it.metric.event.clone(), it.rate().filter(|_| it.metric.is_portable())?))
+        };
+        let events = self.account.close_interval(unix_nanos()).filter_map(rate).collect();
         let (then, before) = self.asked.replace((now, rdt))?;
         let seconds = now.duration_since(then).as_secs_f64();
         let rate = |now: Option<u64>, before: Option<u64>| {
@@ -56,13 +55,8 @@ impl Tab {
         {
             *numa_cpu.entry(zone.node).or_default() += nanos as f64 / 1e9 / seconds;
         }
-        let events = counts.into_iter().filter(|it| it.0.is_portable());
         Some(Usage {
-            events: events
-                .map(|(metric, count)| {
-                    (metric.event.clone(), count as f64 * metric.scale / seconds)
-                })
-                .collect(),
+            events,
             occupancy: rdt.occupancy.map(|it| it as f64),
             traffic: rate(rdt.traffic, before.traffic),
             remote_traffic: rate(rdt.remote_traffic, before.remote_traffic),
@@ -88,5 +82,26 @@ fn averaged(mut waits: Waits, seconds: f64) -> session::Waits {
         })),
         rest: threads(waits.rest + others.iter().map(|it| it.1).sum::<u64>()),
         mean_delay: (count > 0).then(|| waits.delay_sum as f64 / 1e9 / count as f64),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use podpmu_pmu::counters::Delta;
+
+    use super::*;
+    use crate::plan::Part;
+    use crate::sources::counters::Counted;
+
+    #[test]
+    fn an_event_that_had_no_turn_before_the_first_read_has_a_rate_at_the_second() {
+        let (mut tab, start) = (Tab::new(1), unix_nanos() - 1_000_000_000_000);
+        tab.account.keep([(Counted::for_test("cycles", vec![Part::sum([1])]), start)].into_iter());
+        let mut close = |count, running| {
+            tab.account.add(1, Delta { count, enabled: 10, running, ..Delta::default() });
+            tab.close(Instant::now(), RdtTotals::default(), &Topology::default())
+        };
+        assert_eq!(close(0, 0), None);
+        assert_eq!(close(5000, 10).unwrap().events["cycles"].round(), 5.0);
     }
 }

@@ -12,7 +12,7 @@ use podpmu_pmu::{Problem, Reason};
 use crate::plan::gap;
 
 /// Reading them holds up the agent for about 30 µs each.
-const MAX_THREADS: usize = 20_000;
+pub const MAX_THREADS: usize = 20_000;
 /// Each takes two descriptors, and some time at each of its switches.
 const MAX_WITH_COUNTERS: usize = 256;
 

@@ -34,9 +34,10 @@ impl Contention {
     /// Call it after a read and after the counters have had the same rules. Then select each workload again.
     pub fn apply(&mut self, rules: &[Rule], counters: &CounterSource) {
         let is_wanted = rules.iter().any(Rule::times_waits);
-        if !is_wanted || self.meter().is_none_or(|it| it.cpus != counters.cpus) {
+        let cpus = Vec::from_iter(counters.cpus.iter().map(|it| it.in_zone(0)));
+        if !is_wanted || self.meter().is_none_or(|it| it.cpus != cpus) {
             *self = Self::default();
-            self.meter = is_wanted.then(|| counters.counters.wait_meter(&counters.cpus));
+            self.meter = is_wanted.then(|| counters.counters.wait_meter(&cpus));
             self.due = self.meter().map(|_| Instant::now() + CROWDED_READS);
         }
     }

@@ -163,31 +163,15 @@ impl Series {
 
 #[cfg(test)]
 mod tests {
-    use podpmu_crds::EventStatus;
-
     use super::*;
-    use crate::export::Metric;
-    use crate::plan::{Name, Part, Recipe};
-
-    fn counted(event: &str, parts: Vec<Part<EventId>>) -> Rc<Counted> {
-        Rc::new(Counted {
-            recipe: Recipe {
-                name: Name { event: event.into(), ..Name::default() },
-                scale: 1.0,
-                parts,
-            },
-            metric: Metric::for_test(event),
-            hardware: true,
-            proven: true.into(),
-            from_birth_since: None,
-            status: EventStatus::default(),
-        })
-    }
+    use crate::plan::Part;
 
     /// Each series is the counter of its number.
     fn keep(account: &mut Account, ids: &[EventId], start: u64) {
-        account
-            .keep(ids.iter().map(|&id| (counted(&format!("e{id}"), vec![Part::sum([id])]), start)));
+        account.keep(
+            ids.iter()
+                .map(|&id| (Counted::for_test(&format!("e{id}"), vec![Part::sum([id])]), start)),
+        );
     }
 
     fn of(counted: &Rc<Counted>) -> Account {
@@ -233,7 +217,7 @@ mod tests {
 
     #[test]
     fn two_kinds_of_core_add_up() {
-        let mut account = of(&counted("cycles", vec![Part::sum([1]), Part::sum([2])]));
+        let mut account = of(&Counted::for_test("cycles", vec![Part::sum([1]), Part::sum([2])]));
         assert_eq!(
             close(&mut account, &[(1, 100, 30, 30), (2, 50, 10, 10)]),
             [(10, Some(150), Some(1.0))]
@@ -246,7 +230,8 @@ mod tests {
 
     #[test]
     fn a_formula_waits_for_all_its_inputs_and_never_falls() {
-        let mut account = of(&counted("lost", vec![Part::formula([1, 2], |n| n[0] - n[1])]));
+        let mut account =
+            of(&Counted::for_test("lost", vec![Part::formula([1, 2], |n| n[0] - n[1])]));
         assert_eq!(
             close(&mut account, &[(1, 100, 10, 10), (2, 0, 10, 0)]),
             [(10, None, Some(0.0))]
@@ -263,7 +248,7 @@ mod tests {
 
     #[test]
     fn an_event_that_has_never_counted_is_not_a_zero() {
-        let silent = counted("cycles", vec![Part::sum([1])]);
+        let silent = Counted::for_test("cycles", vec![Part::sum([1])]);
         silent.proven.set(false);
         let mut account = of(&silent);
         assert_eq!(close(&mut account, &[(1, 0, 10, 10)])[0].1, None);

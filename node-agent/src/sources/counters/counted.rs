@@ -24,4 +24,17 @@ impl Counted {
     pub fn is(&self, other: &Self) -> bool {
         self.recipe.name == other.recipe.name
     }
+
+    #[cfg(test)]
+    pub fn for_test(event: &str, parts: Vec<crate::plan::Part<EventId>>) -> std::rc::Rc<Self> {
+        let name = crate::plan::Name { event: event.into(), ..Default::default() };
+        std::rc::Rc::new(Self {
+            recipe: Recipe { name, scale: 1.0, parts },
+            metric: Metric::for_test(event),
+            hardware: true,
+            proven: true.into(),
+            from_birth_since: None,
+            status: EventStatus::default(),
+        })
+    }
 }

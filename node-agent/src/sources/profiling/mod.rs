@@ -43,8 +43,8 @@ use super::counters::CounterSource;
 use super::kinds::{LOAD_LATENCY, SAMPLES};
 use crate::export::profile::Profile;
 use crate::export::{Ledger, Metrics, Point, SeriesId, unix_nanos};
-use crate::plan::sampling::{self, Grant, View};
-use crate::plan::{Name, Rule, gap};
+use crate::plan::sampling::{self, Grant, Measure, View};
+use crate::plan::{Rule, SessionId, gap};
 
 /// The kinds of data source that a histogram of load latency may have.
 const SOURCES: usize = 8;
@@ -149,7 +149,8 @@ impl Profiler {
             _ => {}
         }
         self.due = (is_busy && ready.is_ok()).then(Instant::now);
-        let sampling = rules.iter().zip(&self.grants).filter(|it| !it.1.views.is_empty());
+        let sampling =
+            rules.iter().zip(&self.grants).filter(|it| exported(&it.1.views).next().is_some());
         self.interval = sampling.map(|it| it.0.interval()).min();
     }
 
@@ -166,8 +167,8 @@ impl Profiler {
         let Some(container) = self.containers.get(&key) else { return false };
         let (old, new) = (&container.views, self.views_of(rules));
         let is_same = |(a, b): (&Rc<View>, &Rc<View>)| Rc::ptr_eq(&a.measure, &b.measure) && a == b;
-        old.len() != new.len()
-            || !old.iter().zip(&new).all(is_same)
+        exported(old).count() != exported(&new).count()
+            || !exported(old).zip(exported(&new)).all(is_same)
             || self.regions.would_lose(key, rules)
     }
 
@@ -192,14 +193,14 @@ impl Profiler {
             door: Door::default(),
             ledger: Ledger::new(unix_nanos()),
         });
-        if container.views.is_empty() {
+        if exported(&container.views).next().is_none() {
             container.ledger.read_at = unix_nanos();
         }
         let is_over =
             |it: &mut Recording| !views.iter().any(|view| Rc::ptr_eq(&view.measure, &it.measure));
         for recording in container.recordings.extract_if(.., is_over) {
             // Its name had not come yet. That is a loss only if the event is still wanted.
-            let successor = views.iter().find(|it| it.measure.name == recording.measure.name);
+            let successor = views.iter().find(|it| it.measure.is_like(&recording.measure));
             successor.inspect(|it| self.samplers.count_as_lost(&it.measure, recording.len()));
         }
         if views.is_empty() && !has_regions {
@@ -221,40 +222,37 @@ impl Profiler {
         self.containers.get(&key).is_some_and(|it| !it.recordings.is_empty())
     }
 
-    /// What the rule at this position has samplers for.
-    pub fn events(&self, rule: usize) -> impl Iterator<Item = &Name> {
-        self.grants.get(rule).into_iter().flat_map(|it| &it.views).map(|it| &it.measure.name)
+    pub fn has_sampler(&self, rule: usize) -> bool {
+        self.grants.get(rule).is_some_and(|it| !it.views.is_empty())
     }
 
-    /// All samples that have found no room.
-    pub fn lost(&self) -> u64 {
-        self.samplers.lost
+    /// A session's samples that have found no room, since the last call.
+    pub fn take_lost(&mut self, session: SessionId) -> u64 {
+        self.samplers.take_lost(session)
     }
 
-    /// The workload's samples of each event since the last call.
-    pub fn take_profiles(&mut self, key: CgroupId) -> Vec<(Name, Profile)> {
+    /// The workload's samples since the last call: those of a session, or else those to export.
+    pub fn take_profiles(&mut self, key: CgroupId, session: Option<SessionId>) -> Vec<Profile> {
         let Some(Container { views, recordings, ledger, .. }) = self.containers.get_mut(&key)
         else {
             return Vec::new();
         };
         let (now, mut profiles) = (unix_nanos(), Vec::new());
-        let (start, offset) = (ledger.read_at, now.wrapping_sub(monotonic_nanos()));
-        for view in &*views {
+        // A session's profile starts with its first sample.
+        let start = if session.is_some() { now } else { ledger.read_at };
+        let offset = now.wrapping_sub(monotonic_nanos());
+        for view in views.iter().filter(|it| it.measure.session == session) {
             let taken =
                 recordings.extract_if(.., |it| Rc::ptr_eq(&it.measure, &view.measure)).next();
             let profile = taken.and_then(|it| it.into_profile(views, start, now, offset));
-            let samples = profile.as_ref().map_or(0, |it| it.samples.len());
-            let series = SeriesId(&SAMPLES, 0, view.measure.name.label().into());
-            ledger.write(&mut self.metrics, series, samples as u64);
-            for (source, cycles) in profile.iter().flat_map(Profile::latencies) {
-                ledger.write(&mut self.metrics, SeriesId(&LOAD_LATENCY, 0, source.into()), cycles);
+            if session.is_none() {
+                book(ledger, &mut self.metrics, &view.measure, profile.as_ref());
             }
-            if view.measure.is_latency() {
-                ledger.repeat(&LOAD_LATENCY);
-            }
-            profiles.extend(profile.map(|it| (view.measure.name.clone(), it)));
+            profiles.extend(profile);
         }
-        ledger.read_at = now;
+        if session.is_none() {
+            ledger.read_at = now;
+        }
         profiles
     }
 
@@ -275,8 +273,7 @@ impl Profiler {
 
     /// Whether a workload is measured: for one rule, or for any.
     pub fn measures(&self, key: CgroupId, rule: Option<usize>) -> bool {
-        let is_granted =
-            rule.is_none_or(|it| self.grants.get(it).is_some_and(|it| !it.views.is_empty()));
+        let is_granted = rule.is_none_or(|it| self.has_sampler(it));
         (is_granted && self.containers.get(&key).is_some_and(|it| !it.views.is_empty()))
             || self.regions.measures(key, rule)
     }
@@ -314,6 +311,21 @@ impl Profiler {
         let own = self.containers.get(&key).and_then(|it| it.door.problem.as_ref());
         own.map(|it| ("profiling".into(), it)).into_iter().chain(self.regions.problems(key, rule))
     }
+}
+
+fn book(ledger: &mut Ledger, metrics: &mut Metrics, measure: &Measure, profile: Option<&Profile>) {
+    let samples = profile.map_or(0, |it| it.samples.len());
+    ledger.write(metrics, SeriesId(&SAMPLES, 0, measure.name.label().into()), samples as u64);
+    for (source, cycles) in profile.into_iter().flat_map(Profile::latencies) {
+        ledger.write(metrics, SeriesId(&LOAD_LATENCY, 0, source.into()), cycles);
+    }
+    if measure.is_latency() {
+        ledger.repeat(&LOAD_LATENCY);
+    }
+}
+
+fn exported(views: &[Rc<View>]) -> impl Iterator<Item = &Rc<View>> {
+    views.iter().filter(|it| it.measure.session.is_none())
 }
 
 pub fn switched_off() -> Problem {

@@ -9,6 +9,7 @@ use podpmu_pmu::sampling::{Access, Record, Ring, Sampler, Waker};
 use podpmu_pmu::{Problem, Reason, machine};
 
 use crate::export::{Ledger, Metrics, Point, SeriesId, unix_nanos};
+use crate::plan::SessionId;
 use crate::plan::sampling::Measure;
 use crate::sources::kinds::{SAMPLES_LOST, THROTTLES};
 
@@ -30,8 +31,6 @@ pub struct Samplers {
     watch: Option<(Sampler, bool)>,
     cpus: Vec<Cpu>,
     ledger: Ledger,
-    /// By all samplers that there have been.
-    pub lost: u64,
 }
 
 impl Samplers {
@@ -42,7 +41,6 @@ impl Samplers {
             watch: None,
             cpus: Vec::new(),
             ledger: Ledger::new(0),
-            lost: 0,
         })
     }
 
@@ -143,7 +141,7 @@ impl Samplers {
         for Open { measure, sampler, lost, throttles, .. } in &mut self.open {
             for ring in &mut sampler.rings {
                 ring.take_until(until, |time, record| match record {
-                    Record::Lost(count) => (*lost, self.lost) = (*lost + count, self.lost + count),
+                    Record::Lost(count) => *lost += count,
                     Record::Throttled => *throttles += 1,
                     _ => records.push((time, Some(&*measure), record)),
                 });
@@ -161,12 +159,17 @@ impl Samplers {
             .for_each(|it| it.lost += samples as u64);
     }
 
+    pub fn take_lost(&mut self, session: SessionId) -> u64 {
+        let own = self.open.iter_mut().filter(|it| it.measure.session == Some(session));
+        own.map(|it| std::mem::take(&mut it.lost)).sum()
+    }
+
     pub fn close_interval(
         &mut self,
         metrics: &mut Metrics,
         time: u64,
     ) -> impl Iterator<Item = Point<'_>> {
-        for open in &mut self.open {
+        for open in self.open.iter_mut().filter(|it| it.measure.session.is_none()) {
             let event = open.measure.name.label();
             // Not every output has the metrics.
             if open.lost + open.throttles > 0 && !std::mem::replace(&mut open.has_warned, true) {

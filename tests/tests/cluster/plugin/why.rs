@@ -56,8 +56,12 @@ fn one_value_exports_who_delays_whom_and_a_session_disturbs_no_total() {
         has_waited("suspect.k8s.pod.name", "hog") && has_waited("by", "rest")
     });
     assert_eq!(findings(&plugin, "victim")[0], json!(["neighbour", ["contention/hog"]]));
+    let sampling = json!({"podSelector": {"matchLabels": {"app": "victim"}}, "sampling": [{"frequency": 99, "threads": ["another"]}]});
+    lab.apply(&policy("ProfilingPolicy", "picky", sampling));
+    lab.await_reason("profilingpolicy/picky", "Measuring");
     plugin.run("profile victim -d 1s");
     lab.await_counting("victim");
+    assert_eq!(lab.samples("victim").metric("podpmu.sampling.samples").total(), 0.0);
 
     let for_the_hog = waits()
         .with("suspect.k8s.pod.uid", lab.get("pod/hog")["metadata"]["uid"].as_str().unwrap());

@@ -43,7 +43,6 @@ const MAX_PAIRS: u32 = 16_384;
 const THREADS: u32 = 16_384;
 /// Each CPU keeps so many free entries to itself.
 const THREADS_PER_CPU: u32 = 128;
-const BATCH: u32 = 512;
 
 const BUCKETS: usize = DELAY_BOUNDS.len() + 1;
 /// `struct row`.
@@ -159,13 +158,16 @@ impl WaitMeter {
     }
 
     /// The waits that have ended since the last read.
+    ///
+    /// Each map is read in one batch: the kernel may cut a smaller one short, and libbpf-rs would
+    /// take that for the end.
     pub fn read(&mut self) -> WaitReading {
         let (mut reading, full) = (WaitReading::default(), self.filling);
         self.filling = 1 - full;
         // If a CPU did not hear, the ledger keeps its entries for the next time.
         if self.tell_cpus().is_ok() {
             let entries =
-                self.ledgers[full].lookup_and_delete_batch(BATCH, MapFlags::ANY, MapFlags::ANY);
+                self.ledgers[full].lookup_and_delete_batch(MAX_PAIRS, MapFlags::ANY, MapFlags::ANY);
             reading.pairs.extend(entries.into_iter().flatten().map(|(pair, nanos)| {
                 let ([waiter, holder], [nanos]) = (words(&pair), words(&nanos));
                 (waiter, holder, nanos)
@@ -173,7 +175,7 @@ impl WaitMeter {
         }
         reading.is_crowded = reading.pairs.len() > MAX_PAIRS as usize / 4;
         for (id, row) in
-            self.rows.lookup_batch(BATCH, MapFlags::ANY, MapFlags::ANY).into_iter().flatten()
+            self.rows.lookup_batch(MAX_WATCHED, MapFlags::ANY, MapFlags::ANY).into_iter().flatten()
         {
             let ([id], row): (_, Row) = (words(&id), words(&row));
             let Some(before) = self.seen.insert(id, row) else { continue };
