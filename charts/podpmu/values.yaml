@@ -67,6 +67,24 @@ profiling: {}
 tracepoints:
   enabled: true
 
+# A ConfigMap for each dashboard, which Grafana's sidecar loads.
+dashboards:
+  enabled: true
+  # Where the sidecar looks. Empty means the release's namespace.
+  namespace: ""
+  # What it looks for. Empty means grafana_dashboard: "1".
+  labels: {}
+  # For example its folder annotation: {grafana_folder: podpmu}.
+  annotations: {}
+
+# The alerts and recording rules. It takes the Prometheus Operator's CRDs.
+prometheusRule:
+  enabled: false
+  # Empty means the release's namespace.
+  namespace: ""
+  # What your Prometheus's ruleSelector asks for, as in {release: kube-prometheus-stack}.
+  labels: {}
+
 # Adds the agent's SecurityContextConstraints. See values-openshift.yaml.
 openshift:
   enabled: false

@@ -149,6 +149,44 @@ fn one_value_adds_contention_to_whatever_the_default_policy_counts() {
 
 #[test]
 #[ignore = "needs helm"]
+fn each_dashboard_is_whole_in_a_config_map_that_the_sidecar_finds() {
+    let maps = |values: &[&str]| {
+        Vec::from_iter(objects("values", values).into_iter().filter(|it| it["kind"] == "ConfigMap"))
+    };
+    // A null leaves the values as `--reuse-values` does after an older chart.
+    for values in [&[][..], &["dashboards=null", "prometheusRule=null"]] {
+        assert_eq!(maps(values).len(), 4);
+        for map in maps(values) {
+            assert_eq!(map["metadata"]["labels"]["grafana_dashboard"], "1");
+            let (name, text) = map["data"].as_object().unwrap().iter().next().unwrap();
+            let file = std::fs::read_to_string(format!("{CHART}/dashboards/{name}")).unwrap();
+            assert_eq!(
+                text.as_str().unwrap().parse::<Value>().unwrap(),
+                file.parse::<Value>().unwrap()
+            );
+        }
+    }
+    let moved = ["dashboards.namespace=ui", "dashboards.labels.a=b", "dashboards.annotations.c=d"];
+    let metadata = &maps(&moved)[0]["metadata"];
+    let given = [&metadata["namespace"], &metadata["labels"]["a"], &metadata["annotations"]["c"]];
+    assert_eq!(given, ["ui", "b", "d"]);
+    assert!(metadata["labels"]["grafana_dashboard"].is_null());
+    assert!(maps(&["dashboards.enabled=false"]).is_empty());
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn the_prometheus_rule_comes_only_when_asked_for_and_has_the_rules_file() {
+    assert!(!render(&[ENDPOINT]).unwrap().contains("monitoring.coreos.com"));
+    let objects = objects("values", &["prometheusRule.enabled=true,prometheusRule.labels.a=b"]);
+    let rule = find(&objects, "PrometheusRule");
+    let file = std::fs::read_to_string(format!("{CHART}/rules/podpmu.yaml")).unwrap();
+    assert_eq!(rule["spec"], serde_saphyr::from_str::<Value>(&file).unwrap());
+    assert_eq!(rule["metadata"]["labels"]["a"], "b");
+}
+
+#[test]
+#[ignore = "needs helm"]
 fn bad_values_are_refused_with_the_remedy() {
     for (values, expected) in [
         (&[][..], "--set otlp.endpoint=http://"),
