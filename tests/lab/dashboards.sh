@@ -9,34 +9,38 @@ source "$(dirname "$0")/../../scripts/lib.sh"
 source tests/lab/cluster-tools.sh
 
 TOOLS=$CACHE/dashboards
+VENV=$TOOLS/venv
 CLUSTER=${LAB_DIR:-$CACHE/cluster}
 PACKAGES=(prometheus promtool victoria-metrics)
-export PATH=$TOOLS/venv/bin:$TOOLS/deb/usr/bin:$PATH PYTHONDONTWRITEBYTECODE=1
+export PATH=$TOOLS/deb/usr/bin:$PATH PYTHONDONTWRITEBYTECODE=1
+
+host_apt() { as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 "$@"; }
 
 install_python() {
-  cmp -s grafana/requirements.txt "$TOOLS/venv/stamp" && return
-  python3 -m venv --clear "$TOOLS/venv" || die "this needs Python 3.11 or newer, with venv"
-  "$TOOLS/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile \
+  cmp -s grafana/requirements.txt "$VENV/stamp" && return
+  rm -rf "$VENV"
+  python3 -m venv "$VENV"
+  "$VENV/bin/pip" install --quiet --disable-pip-version-check --no-compile \
     --requirement grafana/requirements.txt
-  cp grafana/requirements.txt "$TOOLS/venv/stamp"
+  cp grafana/requirements.txt "$VENV/stamp"
 }
 
 install_servers() {
   local want="$DEBIAN_SUITE ${PACKAGES[*]}"
   [[ $(cat "$TOOLS/deb/stamp" 2>/dev/null) != "$want" ]] || return 0
   # unpack_debs takes its mirror from the host's lists.
-  [[ $(apt-get indextargets 'Label: Debian') ]] || as_root apt-get -qq -o DPkg::Lock::Timeout=600 update
+  [[ $(apt-get indextargets 'Label: Debian') ]] || host_apt update
   unpack_debs "$DEBIAN_SUITE" "$TOOLS/deb" "${PACKAGES[@]}"
   echo "$want" >"$TOOLS/deb/stamp"
 }
 
-generate() { "$TOOLS/venv/bin/python" grafana/generate.py "$1"; }
+generate() { "$VENV/bin/python" grafana/generate.py "$1"; }
 
 check_generator() {
   local folder
-  ruff format --check --no-cache grafana
-  ruff check --no-cache grafana
-  mypy --strict --cache-dir "$TARGET/mypy" grafana
+  "$VENV/bin/ruff" format --check --no-cache grafana
+  "$VENV/bin/ruff" check --no-cache grafana
+  "$VENV/bin/mypy" --strict --cache-dir "$TARGET/mypy" grafana
   rm -rf "$TARGET/generated"
   generate "$TARGET/generated"
   for folder in dashboards rules; do
@@ -62,6 +66,11 @@ check_queries() {
   # `cluster.sh install telemetry` puts another Prometheus first on that PATH.
   api run env TMPDIR=/run "PATH=$PATH:$CLUSTER/tools/bin" "$binary" --ignored --nocapture
 }
+
+if ! python3 -c 'import ensurepip' 2>/dev/null; then
+  host_apt update
+  host_apt install -y --no-install-recommends python3-venv >/dev/null
+fi
 
 case ${1:-check} in
   generate)

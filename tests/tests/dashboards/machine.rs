@@ -15,8 +15,9 @@ use crate::counters::{self, Counter};
 use crate::model::{CORE, CPUS, IMC, LOST_SAMPLES, POWER, STEP, UPI};
 use crate::scene::{Node, Run};
 
-/// Each PMU's name, type and events.
-const PMUS: [(&str, u64, &[(&str, u64)]); 4] = [
+/// A name, a type, and events with their encodings.
+type Pmu = (&'static str, u64, &'static [(&'static str, u64)]);
+const PMUS: [Pmu; 4] = [
     (
         "cpu",
         CORE,
