@@ -38,3 +38,4 @@ generate:
 	cargo run --locked --quiet --package podpmu-crds --example generate
 	cargo run --locked --quiet --package podpmu-agent --example reference > target/metric-reference.md
 	mv target/metric-reference.md docs/
+	tests/lab/dashboards.sh generate

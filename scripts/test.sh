@@ -3,7 +3,7 @@
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-ALL_TIERS=(lint unit tables samples chart kernel cluster guests)
+ALL_TIERS=(lint unit tables samples chart kernel dashboards cluster guests)
 export LAB_DIR=${LAB_DIR:-$CACHE/cluster}
 skipped=()
 
@@ -82,6 +82,15 @@ tier_kernel() {
   as_root "$(test_binary kernel)" --ignored --test-threads=1 --skip capture
 }
 
+tier_dashboards() {
+  if [[ ! -d /sys/fs/cgroup/unified || ! -e /sys/kernel/btf/vmlinux || ! -e /dev/fuse || $(uname -m) != x86_64 ]]; then
+    skip "it needs an x86-64 kernel with BTF, FUSE and hybrid cgroups"
+    return
+  fi
+  has_lab_tools || return 0
+  tests/lab/dashboards.sh
+}
+
 tier_cluster() {
   if [[ ! -d /sys/fs/cgroup/unified ]]; then
     skip "the test cluster needs a host with hybrid cgroups"
@@ -90,6 +99,8 @@ tier_cluster() {
   has_lab_tools || return 0
   local binary
   binary=$(test_binary cluster)
+  # That leaves out the programs that have no tests beside them.
+  cargo build --locked --workspace --bins --tests
   scripts/install.sh image kernel screens
   # The build that the other tiers have made, since a release build would take eight minutes more.
   image/pack.sh "$TARGET/debug" "$TARGET/image/test.tar"

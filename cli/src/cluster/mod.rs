@@ -22,6 +22,7 @@ pub struct Cluster {
     pub namespace: String,
     /// Whether that came from the command line.
     pub namespace_is_given: bool,
+    server: String,
     timeout: Duration,
 }
 
@@ -41,6 +42,7 @@ impl Cluster {
         let config = flags.config().await?;
         Ok(Self {
             namespace: flags.namespace.clone().unwrap_or_else(|| config.default_namespace.clone()),
+            server: config.cluster_url.to_string(),
             namespace_is_given: flags.namespace.is_some(),
             timeout: if flags.request_timeout.is_zero() {
                 Duration::MAX
@@ -59,8 +61,11 @@ impl Cluster {
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T> {
         let result = match tokio::time::timeout(self.timeout, request).await {
+            Ok(Err(error @ kube::Error::Service(_))) => {
+                Err(plain(error).context(self.server.clone()))
+            }
             Ok(result) => result.map_err(plain),
-            Err(_) => Err(anyhow!("no answer within {:?}", self.timeout)),
+            Err(_) => Err(anyhow!("{} gave no answer within {:?}", self.server, self.timeout)),
         };
         result.map_err(|it| it.context(format!("cannot {what}")))
     }

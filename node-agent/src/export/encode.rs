@@ -9,7 +9,7 @@ use opentelemetry_proto::tonic::metrics::v1::{
     AggregationTemporality, Histogram, HistogramDataPoint, NumberDataPoint, ScopeMetrics, Sum,
 };
 use prost::Message;
-use prost::encoding::{WireType, encode_key, encode_varint};
+use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
 
 use super::{Point, Report, metric};
 
@@ -21,6 +21,7 @@ const METRIC_GAUGE: u32 = 5;
 const METRIC_SUM: u32 = 7;
 const METRIC_HISTOGRAM: u32 = 9;
 const DATA_POINTS: u32 = 1;
+const HISTOGRAM_ATTRIBUTES: u32 = 9;
 
 pub fn key_values<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<KeyValue> {
     let text =
@@ -137,35 +138,43 @@ impl Encoder {
 }
 
 fn histogram(out: &mut Vec<u8>, points: &[Point<'_>], identity: &[u8]) {
-    let mut data_points = Vec::new();
-    for point in points {
-        // Dividing gives the bound 0.00001, where multiplying would give 0.000010000000000000003.
-        let in_units = |count: u64| count as f64 / point.metric.scale.recip().round();
-        // A histogram's point has its attributes in another field than a number's.
-        let encoded = [identity, &point.metric.attributes].concat();
-        let zero = HistogramDataPoint {
-            attributes: NumberDataPoint::decode(&*encoded).unwrap_or_default().attributes,
-            start_time_unix_nano: point.start,
-            time_unix_nano: point.start,
-            sum: Some(0.0),
-            bucket_counts: vec![0; point.buckets.len()],
-            explicit_bounds: point.metric.bounds.iter().map(|&it| in_units(it)).collect(),
-            ..Default::default()
-        };
-        data_points.extend(point.opens().then(|| zero.clone()));
-        data_points.push(HistogramDataPoint {
-            time_unix_nano: point.time,
-            count: point.buckets.iter().sum(),
-            sum: point.total.map(in_units),
-            bucket_counts: point.buckets.into(),
-            ..zero
-        });
-    }
-    let histogram = Histogram {
-        data_points,
+    let fixed = Histogram {
         aggregation_temporality: AggregationTemporality::Cumulative.into(),
+        ..Default::default()
     };
-    prost::encoding::message::encode(METRIC_HISTOGRAM, &histogram, out);
+    nest(out, METRIC_HISTOGRAM, &fixed.encode_to_vec(), |out| {
+        for point in points {
+            // Dividing gives the bound 0.00001, where multiplying would give 0.000010000000000000003.
+            let in_units = |count: u64| count as f64 / point.metric.scale.recip().round();
+            let zero = point.opens().then(|| (point.start, 0, vec![0; point.buckets.len()]));
+            let now = (point.time, point.total.unwrap_or(0), point.buckets.to_vec());
+            for (time, sum, buckets) in zero.into_iter().chain([now]) {
+                let numbers = HistogramDataPoint {
+                    start_time_unix_nano: point.start,
+                    time_unix_nano: time,
+                    count: buckets.iter().sum(),
+                    sum: Some(in_units(sum)),
+                    bucket_counts: buckets,
+                    explicit_bounds: point.metric.bounds.iter().map(|&it| in_units(it)).collect(),
+                    ..Default::default()
+                };
+                nest(out, DATA_POINTS, &[], |out| {
+                    [identity, &point.metric.attributes]
+                        .into_iter()
+                        .for_each(|it| as_histograms(out, it));
+                    numbers.encode_raw(out);
+                });
+            }
+        }
+    });
+}
+
+/// Copies a number's attributes to the field in which a histogram's point has them.
+fn as_histograms(out: &mut Vec<u8>, mut attributes: &[u8]) {
+    while !attributes.is_empty() && decode_key(&mut attributes).is_ok() {
+        let length = decode_varint(&mut attributes).unwrap_or_default() as usize;
+        nest(out, HISTOGRAM_ATTRIBUTES, attributes.split_off(..length).unwrap_or_default(), |_| {});
+    }
 }
 
 fn data_point(out: &mut Vec<u8>, attributes: [&[u8]; 2], start: u64, time: u64, value: Value) {
@@ -273,6 +282,24 @@ mod tests {
         );
         assert_eq!(data_points[1].bucket_counts, [1, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1]);
         assert_eq!(data_points[1].attributes, key_values([("node", "node"), ("source", "l3")]));
+    }
+
+    #[test]
+    fn a_histogram_of_nanoseconds_is_in_seconds_with_round_bounds() {
+        let (metric, mut out) =
+            (&Metric::of_kind(&crate::sources::kinds::DELAY, ["", ""]), Vec::new());
+        let (total, previous, buckets) = (Some(1_500_000_000), Some((0, 0)), &[1; 16]);
+        histogram(
+            &mut out,
+            &[Point { metric, start: 0, time: 1, total, previous, coverage: None, buckets }],
+            &[],
+        );
+        let data = opentelemetry_proto::tonic::metrics::v1::Metric::decode(&*out).unwrap().data;
+        let Some(Data::Histogram(Histogram { data_points, .. })) = data else { panic!("{data:?}") };
+        assert_eq!(
+            (data_points[0].sum, &data_points[0].explicit_bounds[..3]),
+            (Some(1.5), &[1e-5, 2.5e-5, 5e-5][..])
+        );
     }
 
     #[test]

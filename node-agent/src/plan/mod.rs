@@ -38,6 +38,7 @@ pub fn ceiling(value: &str, message: String) -> Problem {
 pub fn add_gap(gaps: &mut Vec<Gap>, event: &str, problem: &Problem) {
     let same = |gap: &&mut Gap| gap.message == problem.message && gap.remedy == problem.remedy;
     match gaps.iter_mut().find(same).and_then(|gap| gap.event.as_mut()) {
+        Some(events) if events.rsplit(", ").next() == Some(event) => {}
         Some(events) => events.extend([", ", event]),
         None => gaps.push(gap(problem, Some(event.into()))),
     }

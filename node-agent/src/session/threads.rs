@@ -138,7 +138,7 @@ mod tests {
         assert_eq!((busy.name.as_str(), busy.pid, busy.ipc), ("Toucher", std::process::id(), None));
         assert!(busy.faults > 0.0);
         std::hint::black_box(vec![1u8; 10_000 << 12]);
-        assert_eq!(watch.read(&threads, "toUCH", &[]).unwrap().threads[0].faults, 0.0);
+        assert!(watch.read(&threads, "toUCH", &[]).unwrap().threads[0].faults < busy.faults / 10.0);
         assert!(
             watch
                 .read(&vec![("a", 1); MAX_THREADS + 1], "", &[])

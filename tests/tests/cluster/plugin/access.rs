@@ -85,6 +85,7 @@ pub fn says_what_is_in_the_way(plugin: &Plugin<'_>) {
         ("why nobody", r#"pods "nobody" not found"#),
         ("why hostile -c mian", "no container mian, only main"),
         ("why hostile --context elsewhere", "elsewhere"),
+        ("top --server https://127.0.0.1:1", "https://127.0.0.1:1/: Connection refused"),
         ("top --node nowhere", "no node nowhere"),
         ("top -l app=(", "unable to parse requirement"),
         ("top hostile --threads --sort-by cache", "can be sorted by name, cpu"),
