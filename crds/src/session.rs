@@ -94,6 +94,12 @@ pub struct Usage {
     pub numa_memory: BTreeMap<u32, f64>,
 }
 
+impl Usage {
+    pub fn event(&self, name: &str) -> Option<f64> {
+        self.events.get(name).copied()
+    }
+}
+
 /// How many threads were waiting for a CPU on average, by the cause.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", default)]

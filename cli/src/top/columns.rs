@@ -36,20 +36,16 @@ fn ratio(number: f64) -> String {
     format!("{number:.2}")
 }
 
-fn event(usage: &Usage, name: &str) -> Option<f64> {
-    usage.events.get(name).copied()
-}
-
 #[rustfmt::skip]
 pub const OF_CONTAINERS: [Column<Usage>; 8] = [
-    column("cpu", "CPU", cpus, Value::Sum(|it| event(it, "cpu-clock"))),
+    column("cpu", "CPU", cpus, Value::Sum(|it| it.event("cpu-clock"))),
     column("wait", "WAIT", cpus, Value::Sum(|it| it.waits.as_ref().map(|it| it.for_others() + it.own))),
     column("throttled", "THROTTLED", cpus, Value::Sum(|it| Some(it.waits.as_ref()?.throttled))),
-    column("ipc", "IPC", ratio, Value::Ratio(|it| Some([event(it, "instructions")?, event(it, "cycles")?]))),
-    column("mpki", "MPKI", ratio, Value::Ratio(|it| Some([event(it, "llc-misses")?, event(it, "instructions")? / 1e3]))),
+    column("ipc", "IPC", ratio, Value::Ratio(|it| Some([it.event("instructions")?, it.event("cycles")?]))),
+    column("mpki", "MPKI", ratio, Value::Ratio(|it| Some([it.event("llc-misses")?, it.event("instructions")? / 1e3]))),
     column("cache", "CACHE", units::bytes, Value::Sum(|it| it.occupancy)),
     column("bandwidth", "BANDWIDTH", units::bandwidth, Value::Sum(|it| it.traffic)),
-    column("switches", "SWITCHES", units::count, Value::Sum(|it| event(it, "context-switches"))),
+    column("switches", "SWITCHES", units::count, Value::Sum(|it| it.event("context-switches"))),
 ];
 
 #[rustfmt::skip]

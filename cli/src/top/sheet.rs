@@ -78,7 +78,7 @@ impl<T> Column<T> {
 
 fn suspect(members: &[&Usage]) -> Cell {
     let with_waits =
-        members.iter().filter_map(|it| Some((*it.events.get("cpu-clock")?, it.waits.as_ref()?)));
+        members.iter().filter_map(|it| Some((it.event("cpu-clock")?, it.waits.as_ref()?)));
     let worst = |(cpu, waits): (f64, &'_ Waits)| cpu_suspects(cpu, waits).next().cloned();
     let worst = with_waits.filter_map(worst).max_by(|a, b| a.wait.total_cmp(&b.wait));
     worst.map_or(Cell::Absent, |it| Cell::Text(Label::Name(format!("{}/{}", it.namespace, it.pod))))

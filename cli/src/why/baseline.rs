@@ -79,7 +79,7 @@ fn ipc_of(period: &Period) -> f64 {
 
 /// Gives nothing without enough history, and no finding if the IPC is as it was.
 pub fn fall(usage: &Usage, own: Option<&Trace>, all: &[Trace]) -> Option<Option<Finding>> {
-    let (now, cycles, own) = (ipc(usage)?, *usage.events.get("cycles")?, own?);
+    let (now, cycles, own) = (ipc(usage)?, usage.event("cycles")?, own?);
     let periods =
         Vec::from_iter(own.periods.iter().filter(|it| f64::from(it.cycles) >= COMPARABLE * cycles));
     if periods.len() < BASELINE_PERIODS {

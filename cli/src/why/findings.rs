@@ -53,12 +53,8 @@ impl Finding {
 /// What is looked for, and what was found if it could be.
 pub type Check = (&'static str, Option<Vec<Finding>>);
 
-fn event(usage: &Usage, name: &str) -> Option<f64> {
-    usage.events.get(name).copied()
-}
-
 fn ratio(usage: &Usage, above: &str, below: &str) -> Option<f64> {
-    Some(event(usage, above)? / event(usage, below).filter(|&it| it > 0.0)?)
+    Some(usage.event(above)? / usage.event(below).filter(|&it| it > 0.0)?)
 }
 
 pub fn ipc(usage: &Usage) -> Option<f64> {
@@ -66,7 +62,7 @@ pub fn ipc(usage: &Usage) -> Option<f64> {
 }
 
 pub fn is_busy(usage: &Usage) -> bool {
-    event(usage, "cpu-clock").is_some_and(|it| it >= BUSY)
+    usage.event("cpu-clock").is_some_and(|it| it >= BUSY)
 }
 
 /// The CPUs that it would have used without any wait.
@@ -91,7 +87,7 @@ pub fn of(usage: &Usage, limit: Option<&str>) -> Vec<Check> {
     let if_busy = |found: Option<Option<Finding>>| {
         found.map(|it| Vec::from_iter(it.filter(|_| is_busy(usage))))
     };
-    let waits = event(usage, "cpu-clock").zip(usage.waits.as_ref());
+    let waits = usage.event("cpu-clock").zip(usage.waits.as_ref());
     vec![
         ("waits for a CPU", starved(usage).or(waits.map(|(cpu, it)| waiting(cpu, it, limit)))),
         ("memory", if_busy(memory(usage))),
@@ -186,8 +182,9 @@ fn front_end(usage: &Usage) -> Option<Option<Finding>> {
 
 fn remote_numa(usage: &Usage) -> Option<Option<Finding>> {
     // An access moves one cache line.
-    let by_loads = event(usage, "numa-remote-accesses")
-        .zip(event(usage, "numa-local-accesses"))
+    let by_loads = usage
+        .event("numa-remote-accesses")
+        .zip(usage.event("numa-local-accesses"))
         .map(|(remote, local)| (64.0 * remote, 64.0 * (remote + local)));
     let line = if let Some((remote, all)) = usage.remote_traffic.zip(usage.traffic).or(by_loads) {
         let line = format!(

@@ -59,7 +59,7 @@ impl<'a> Verdict<'a> {
     }
 
     fn lines(&self) -> Vec<String> {
-        let cpus = self.measured.events.get("cpu-clock").map(|it| format!("{it:.2} CPUs"));
+        let cpus = self.measured.event("cpu-clock").map(|it| format!("{it:.2} CPUs"));
         let figures = Vec::from_iter(
             cpus.into_iter().chain(ipc(self.measured).map(|it| format!("IPC {it:.2}"))),
         );

@@ -3,9 +3,13 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use podpmu_tests::{Agent, Cgroups, Process, assert_close, limited_agent};
+use podpmu_tests::{Agent, Cgroups, Process, Samples, assert_close, limited_agent};
 
 use crate::{BACKENDS, FAULTS, cgroups_in_a_guest};
+
+fn with_waits() -> String {
+    FAULTS.replace("events:", "sets: [contention], events:")
+}
 
 fn set_online(cpu: u32, online: bool) {
     fs::write(format!("/sys/devices/system/cpu/cpu{cpu}/online"), if online { "1" } else { "0" })
@@ -19,7 +23,7 @@ fn hotplug_loses_no_counts() {
         let cgroups = cgroups_in_a_guest();
         cgroups.make("a");
         set_online(2, false);
-        let mut agent = Agent::counting(&cgroups, FAULTS, backend);
+        let mut agent = Agent::counting(&cgroups, &with_waits(), backend);
         let fault_on = |cpu| cgroups.run("a", &[&format!("--cpu={cpu}"), "fault", "10000"]);
         fault_on(3);
         set_online(2, true);
@@ -32,8 +36,11 @@ fn hotplug_loses_no_counts() {
             set_online(3, true);
         });
         (0..2).for_each(|_| agent.await_interval());
+        let waits = |it: &Samples| it.metric("podpmu.contention.delay");
+        let before = waits(&agent.last_interval()).0.pop();
         fault_on(3);
         let samples = agent.finish();
+        assert_eq!(before.is_some_and(|it| it.value < waits(&samples).total()), backend == "bpf");
         assert_close(backend, samples.event("minor_faults").total(), 40_000.0, 0.1);
         assert!(samples.event("context_switches").total() < 10_000.0);
     }
@@ -52,7 +59,7 @@ fn an_isolated_cpu_is_interrupted_only_with_leave() {
         let spin =
             |name, cpu| Process::spawn(&mut cgroups.workload(name, &[cpu, "spin", "1000000"]));
         let _busy = [spin("shared", "--cpu=0"), spin("isolated", "--cpu=1")];
-        let spec = FAULTS.replacen('{', &format!("{{interruptIsolatedCpus: {allowed}, "), 1);
+        let spec = with_waits().replacen('{', &format!("{{interruptIsolatedCpus: {allowed}, "), 1);
         let mut agent = Agent::counting(&cgroups, &spec, backend);
         agent.await_interval();
         let before = calls_to_cpu_1();
