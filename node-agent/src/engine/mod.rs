@@ -199,7 +199,6 @@ impl Engine {
             self.contention.apply(&self.rules, &self.source);
             self.profiler.apply(&self.rules, &self.source);
             self.schedule_node(Instant::now());
-
             self.stale.extend(self.workloads.all.keys());
             self.reconcile();
         }

@@ -12,7 +12,6 @@ use super::workloads::{Origin, Workload};
 use super::{Engine, SETTLE};
 use crate::export::{Identity, Subject, unix_nanos};
 use crate::plan::Wants;
-use crate::session::Tab;
 use crate::sources::contention::WaitAccount;
 use crate::sources::counters::Account;
 use crate::sources::counters::isolation::Audit;
@@ -124,6 +123,11 @@ impl Engine {
             self.workloads.all.get(&key).is_some_and(|it| {
                 !it.is_reported() || self.kept(it, verdict) < verdict.series.len()
             });
+        let is_timed = verdict.wants.contention
+            || verdict.sessions.iter().any(|&it| self.rules[it].times_waits());
+        let cgroups = self.workloads.all.get(&key).map(|it| &it.cgroups);
+        let is_timed = cgroups.is_some_and(|it| self.contention.select(it, is_timed));
+        self.keep_tabs(key, verdict, is_timed);
         let Some(workload) = self.workloads.all.get_mut(&key) else { return };
         let (monotonic, unix, born) = (monotonic_nanos(), unix_nanos(), workload.born.take());
         workload.account.keep(verdict.series.iter().filter_map(|index| {
@@ -133,27 +137,6 @@ impl Engine {
                 .map_or(monotonic, |(born, since)| born.max(since));
             Some((Rc::clone(counted), unix.saturating_sub(monotonic.saturating_sub(start))))
         }));
-
-        let mut old_tabs = std::mem::take(&mut workload.tabs);
-        let sessions =
-            || verdict.sessions.iter().map(|&it| (&self.rules[it], &self.source.plan.grants[it]));
-        let is_timed = verdict.wants.contention || sessions().any(|it| it.0.times_waits());
-        let is_timed = self.contention.select(&workload.cgroups, is_timed);
-        for (rule, grant) in sessions() {
-            let id = rule.session_id().unwrap_or_default();
-            let mut tab = old_tabs
-                .extract_if(.., |it| it.session == id)
-                .next()
-                .unwrap_or_else(|| Tab::new(id));
-            let series = BTreeSet::from_iter(grant.series.iter().chain(&verdict.series));
-            tab.account.keep(
-                series
-                    .into_iter()
-                    .filter_map(|it| Some((Rc::clone(self.source.counted.get(it)?), unix))),
-            );
-            tab.waits = is_timed.then(|| tab.waits.take().unwrap_or_default());
-            workload.tabs.push(tab);
-        }
 
         let accounts = workload.tabs.iter().map(|it| &it.account).chain([&workload.account]);
         let mut counters = BTreeSet::from_iter(

@@ -1,21 +1,25 @@
 //! Answers `kubectl podpmu`.
 
+use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use podpmu_crds::session::{Answer, Reading, Request, Samples, Scope, Threads};
+use podpmu_crds::session::{Answer, Reading, Request, Samples, Scope, Threads, Trace};
 use podpmu_crds::{AgentConfigSpec, Gap, Sampling};
 use podpmu_pmu::cgroup::CgroupId;
 use podpmu_pmu::events::Encoding;
 use podpmu_pmu::threads::ThreadTotals;
 use serde::Serialize;
 
+use super::verdict::Verdict;
 use super::workloads::Workload;
 use super::{Engine, Update};
 use crate::export::otlp::gzip;
 use crate::export::profile::{Pprof, folded};
+use crate::export::unix_nanos;
 use crate::plan::{Rule, SessionId, Wants};
-use crate::session::{MAX_THREADS, Session, ThreadWatch, name_of};
+use crate::session::{MAX_THREADS, Session, Tab, ThreadWatch, name_of};
 use crate::sources::counters::isolation::Seen;
 
 fn line(answer: Answer<impl Serialize>) -> String {
@@ -31,10 +35,7 @@ impl Engine {
             }
             Request::Read => line(self.read_tabs(id)),
             Request::ReadThreads { name } => line(self.read_threads(id, &name.unwrap_or_default())),
-            Request::History => line(self.rule_of(id).map(|(_, rule)| {
-                let scope = rule.session.as_ref().map(|it| &it.1);
-                self.history.traces(Instant::now(), |it| scope.is_some_and(|scope| scope.has(it)))
-            })),
+            Request::History => line(self.traces(id)),
             Request::Profile { scope, sampling, pprof } => {
                 let sampling = Sampling::checked(&[sampling]).map_err(|it| it.to_string());
                 let spec =
@@ -82,6 +83,35 @@ impl Engine {
             }
             None => Ok(()),
         }
+    }
+
+    /// Gives a workload a tab for each session that sees it, with the policies' events too.
+    pub(super) fn keep_tabs(&mut self, key: CgroupId, verdict: &Verdict, is_timed: bool) {
+        let Some(Workload { tabs, .. }) = self.workloads.all.get_mut(&key) else { return };
+        let mut old = std::mem::take(tabs);
+        for &index in &verdict.sessions {
+            let id = self.rules[index].session_id().unwrap_or_default();
+            let mut tab =
+                old.extract_if(.., |it| it.session == id).next().unwrap_or_else(|| Tab::new(id));
+            let series = BTreeSet::from_iter(
+                self.source.plan.grants[index].series.iter().chain(&verdict.series),
+            );
+            let counted = series.into_iter().filter_map(|it| self.source.counted.get(it));
+            tab.account.keep(counted.map(|it| (Rc::clone(it), unix_nanos())));
+            tab.waits = is_timed.then(|| tab.waits.take().unwrap_or_default());
+            tabs.push(tab);
+        }
+    }
+
+    /// A pod that has been excluded since is left out.
+    fn traces(&self, id: SessionId) -> Answer<Vec<Trace>> {
+        let scope = self.rule_of(id)?.1.session.as_ref().map(|it| &it.1);
+        let mut traces =
+            self.history.traces(Instant::now(), |it| scope.is_some_and(|scope| scope.has(it)));
+        let pods = self.pods.iter().flat_map(|it| it.iter());
+        let excluded = BTreeSet::from_iter(pods.filter(|it| it.excluded).map(|it| &it.uid));
+        traces.retain(|it| !excluded.contains(&it.name.pod_uid));
+        Ok(traces)
     }
 
     /// With its position.
