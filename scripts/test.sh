@@ -29,7 +29,7 @@ tier_lint() {
   cargo fmt --all --check
   cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
   shellcheck --external-sources .ci/run {scripts,image,tests/lab,tests/programs}/*.sh
-  clang-format --dry-run --Werror node-agent/pmu/src/counters/bpf/programs/* tests/programs/*.c
+  clang-format --dry-run --Werror node-agent/pmu/src/bpf/programs/* tests/programs/*.c
   rustfmt --check --edition 2024 tests/programs/*.rs
   clippy-driver --edition 2024 --deny warnings --emit metadata --out-dir "$TARGET" tests/programs/split.rs
   gofmt -d tests/programs | diff /dev/null -

@@ -102,6 +102,8 @@ agent:
   # The most hardware events that all policies together get on a node, up to 64. They take turns at
   # about six counters, so each one more thins out the others.
   maxHardwareEvents: 32
+  # Above this share of a node's CPU the agent counts for part of the time, and scales up. 100 means never.
+  overheadBudgetPercent: 1
   # One socket's memory bandwidth in GB/s, for nodes without the annotation podpmu.io/peak-memory-bandwidth.
   peakMemoryBandwidth: null
   # At its start the agent drops those that its node does not need.

@@ -33,7 +33,7 @@ impl Gap {
         Self { event: Some(event.into()), ..self }
     }
 
-    /// Whether the machine simply lacks it, as most VMs do a PMU. That leaves a policy ready.
+    /// Whether the machine simply lacks it, as most VMs do a PMU, or cannot spare the time. That leaves a policy ready.
     pub fn is_limit_of_machine(&self) -> bool {
         [
             "NoHardwarePmu",
@@ -43,6 +43,7 @@ impl Gap {
             "IsolatedCpus",
             "NoMemoryStatistics",
             "KernelSymbolsHidden",
+            "OverBudget",
         ]
         .contains(&self.reason.as_str())
     }

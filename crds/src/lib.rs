@@ -9,6 +9,7 @@
 //! [`session`] is what `kubectl podpmu` and an agent say to each other. Nothing here does I/O.
 
 mod agent_config;
+mod annotations;
 mod ceilings;
 pub mod checks;
 mod compile;
@@ -24,6 +25,9 @@ mod status;
 mod text;
 
 pub use agent_config::{AgentConfigSpec, PolicyRef, ProfilingAgentConfig};
+pub use annotations::{
+    EXCLUDE_ANNOTATION, PAUSED_ANNOTATION, PEAK_BANDWIDTH_ANNOTATION, is_excluded, is_paused,
+};
 pub use ceilings::{CEILING_REACHED, Ceilings};
 pub use compile::{InvalidPolicy, Labels, Namespaces, Policy};
 pub use file::{FileError, MAX_FILE_BYTES, parse_policies, parse_spec};
@@ -37,16 +41,3 @@ pub use policy::{
 pub use profiling::{LoadLatency, Marker, Region, Sampling};
 pub use status::{PolicyGap, PolicyStatus};
 pub use text::printable;
-
-/// A pod with this annotation set to `"true"` is never measured.
-pub const EXCLUDE_ANNOTATION: &str = "podpmu.io/exclude";
-
-pub fn is_excluded(pod: &kube::core::ObjectMeta) -> bool {
-    let value = pod.annotations.as_ref().and_then(|it| it.get(EXCLUDE_ANNOTATION));
-    value.is_some_and(|it| it.trim().eq_ignore_ascii_case("true"))
-}
-
-/// A node with this annotation set to `"true"` counts nothing.
-pub const PAUSED_ANNOTATION: &str = "podpmu.io/paused";
-/// On a node: one socket's memory bandwidth, in GB/s.
-pub const PEAK_BANDWIDTH_ANNOTATION: &str = "podpmu.io/peak-memory-bandwidth";

@@ -38,7 +38,10 @@ pub fn crd_manifest() -> Result<String, serde_saphyr::ser::Error> {
         yaml.push_str("---\n");
         yaml.push_str(&serde_saphyr::to_string(&crd)?);
     }
-    Ok(yaml)
+    // Kubernetes has no unsigned formats, and warns of them. The minimum of 0 stays.
+    Ok(["8", "16", "32", "64"]
+        .iter()
+        .fold(yaml, |yaml, bits| yaml.replace(&format!("format: uint{bits}\n"), "format: int64\n")))
 }
 
 /// The chart's `values.schema.json` with its `defaultPolicy` made anew, so that Helm refuses what

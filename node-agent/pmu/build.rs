@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-const PROGRAMS: &str = "src/counters/bpf/programs";
+const PROGRAMS: &str = "src/bpf/programs";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed={PROGRAMS}");

@@ -7,6 +7,7 @@
 //!   contention, profiling ◄── symbols
 //! ```
 
+mod budget;
 mod cluster;
 pub mod commands;
 pub mod discovery;
@@ -17,7 +18,6 @@ mod reference;
 mod session;
 mod sources;
 mod symbols;
-mod text;
 
 pub use reference::metric_reference;
 

@@ -14,8 +14,8 @@ use std::net::IpAddr;
 
 use anyhow::Context;
 use clap::Parser;
-use kube::Client;
 use podpmu_crds::{Ceilings, ClusterPolicySpec, Namespaces, Policy, PolicyRef, parse_spec};
+use podpmu_kubernetes::Clients;
 use podpmu_telemetry::Probes;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
@@ -71,14 +71,17 @@ fn default_policy(json: &str) -> anyhow::Result<ClusterPolicySpec> {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
-    podpmu_telemetry::log_to_stderr(&["podpmu_operator", "kube_lease_manager"], options.log_level);
+    podpmu_telemetry::log_to_stderr(
+        &["podpmu_operator", "podpmu_kubernetes", "kube_lease_manager"],
+        options.log_level,
+    );
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let probes = Probes::serve(options.probe_address).await?;
-    let client =
-        Client::try_default().await.context("found no cluster: run in a pod, or set KUBECONFIG")?;
+    let Clients { watching, writing } =
+        Clients::connect().await.context("found no cluster: run in a pod, or set KUBECONFIG")?;
     let health = Health::start(options.identity.clone())?;
-    let writer = Writer::new(client.clone(), options.identity.clone(), health.clone());
+    let writer = Writer::new(writing.clone(), options.identity.clone(), health.clone());
     let settings = Settings {
         ceilings: options.tenants,
         default_policy: options.default_policy,
@@ -93,7 +96,7 @@ async fn main() -> anyhow::Result<()> {
             return lead().await;
         };
         let leads =
-            &mut election.insert(Election::join(&client, lease, &options.identity).await).leads;
+            &mut election.insert(Election::join(&writing, lease, &options.identity).await).leads;
         probes.set_ready();
         while leads.wait_for(|it| *it).await.is_ok() {
             tracing::info!("leading");
@@ -103,7 +106,7 @@ async fn main() -> anyhow::Result<()> {
         }
     };
     tokio::select! {
-        () = watches.run(&client, &options.agents, options.owner_cluster_role.as_deref()) => {}
+        () = watches.run(&watching, &options.agents, options.owner_cluster_role.as_deref()) => {}
         () = take_part => anyhow::bail!("the election has ended"),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}

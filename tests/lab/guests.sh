@@ -46,7 +46,7 @@ guest arm64 without_the_helper --cpus 1 --kernel 6.12.122
 guest arm64 many_cpus --cpus 64 --memory 2048 --icount off
 guest amd64 'kernels:: hotplug a_region throttling contention::' --cpus 4 --kernel 5.10
 guest amd64 'kernels::both a_region contention::' --cgroup v1
-guest amd64 numa:: --numa
+guest amd64 'numa:: clock::' --numa
 # The clock's watchdog would interrupt every CPU by itself.
 guest amd64 isolated --append 'nohz_full=1 isolcpus=1 tsc=reliable'
 guest amd64 'kernels::both hotplug contention::' --cpus 4 --kernel 6.12.122

@@ -7,7 +7,7 @@ use std::process::{Command, ExitStatus};
 use rustix::process::Signal;
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::{Cgroups, Process, Profiles, Samples, sibling_binary, until};
+use crate::{Cgroups, Collector, Process, Profiles, Samples, sibling_binary, until};
 
 pub fn agent_command() -> Command {
     let path = std::env::var_os("PODPMU_AGENT")
@@ -66,6 +66,24 @@ impl Agent {
         let mut agent =
             Self::start(agent_command(), cgroups, spec, &["--output=json", "--backend", backend]);
         agent.await_interval();
+        agent
+    }
+
+    /// An agent that exports, with its own metrics too twice a second, once it has sent something.
+    pub fn exporting(
+        cgroups: &Cgroups,
+        collector: &Collector,
+        spec: &str,
+        arguments: &[&str],
+    ) -> Self {
+        let (mut command, requests) = (agent_command(), collector.requests().len());
+        command.env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.endpoint());
+        command.env("OTEL_METRIC_EXPORT_INTERVAL", "500");
+        let mut agent = Self::start(command, cgroups, spec, arguments);
+        until("an export", || {
+            assert!(agent.process.0.try_wait().unwrap().is_none(), "{}", agent.log());
+            collector.requests().len() > requests
+        });
         agent
     }
 

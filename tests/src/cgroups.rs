@@ -80,6 +80,24 @@ impl Cgroups {
         process
     }
 
+    /// A process for [`Self::visit`], which is in no container meanwhile.
+    pub fn visitor(&self) -> Process {
+        let home = self.make("kubepods");
+        let mut visitor = Process::piped(
+            &mut self.workload("kubepods", &["--realtime", "visit", home.to_str().unwrap()]),
+        );
+        // Its first visit has faults of its own.
+        visitor.order(&format!("1 {}", home.display()));
+        visitor
+    }
+
+    /// Container number `n` comes, faults so many pages in, and goes with its pod.
+    pub fn visit(&self, visitor: &mut Process, n: usize, pages: usize) {
+        let folder = self.make(&Self::container(n).0);
+        visitor.order(&format!("{pages} {}", folder.display()));
+        folder.ancestors().take(2).for_each(|it| fs::remove_dir(it).unwrap());
+    }
+
     /// Runs a workload to its end, undisturbed.
     pub fn run(&self, path: &str, arguments: &[&str]) {
         assert!(self.workload(path, &["--realtime"]).args(arguments).status().unwrap().success());

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::io::Read;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response};
@@ -22,6 +23,7 @@ use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio_rustls::TlsAcceptor;
 use tonic::Code;
+use tonic_types::{ErrorDetails, StatusExt};
 
 use crate::{Profiles, Samples};
 
@@ -32,6 +34,10 @@ pub enum Answer {
     /// Accepts, and keeps only the size.
     Discard,
     Unavailable,
+    /// Asks for a second's pause.
+    TooMany,
+    /// As a login page would.
+    WebPage,
     Unauthorized,
     Hang,
     RejectSome,
@@ -47,6 +53,9 @@ pub struct Received {
     pub headers: HeaderMap,
     pub bytes: usize,
     pub accepted: bool,
+    /// And not only a program's own metrics.
+    pub has_containers: bool,
+    pub time: Instant,
 }
 
 #[derive(Default)]
@@ -138,6 +147,15 @@ impl Collector {
         self.running = Some((stop, std::thread::spawn(move || drop(runtime.block_on(stopped)))));
     }
 
+    pub fn endpoint(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// Gives what has come, and forgets it.
+    pub fn take_samples(&self) -> Samples {
+        std::mem::take(&mut self.state.lock().unwrap().samples)
+    }
+
     pub fn answer(&self, answer: Answer) {
         self.state.lock().unwrap().answer = answer;
     }
@@ -202,6 +220,8 @@ async fn receive(
     let (status, code, message) = match answer {
         Answer::NoProfiles if is_profile => (404, Code::Unimplemented, "unknown service"),
         Answer::Unavailable | Answer::Hang => (503, Code::Unavailable, "busy"),
+        Answer::TooMany => (429, Code::ResourceExhausted, "slow down"),
+        Answer::WebPage => (203, Code::Unavailable, "log in"),
         Answer::Unauthorized => (401, Code::Unauthenticated, "who are you"),
         Answer::Limit(limit) if body.len() > limit => {
             (413, Code::ResourceExhausted, "received message larger than max")
@@ -215,6 +235,8 @@ async fn receive(
             headers: head.headers,
             bytes: body.len(),
             accepted: status == 200,
+            has_containers: body.windows(12).take(2000).any(|it| it == b"container.id"),
+            time: Instant::now(),
         });
         match is_profile {
             _ if status != 200 || answer == Answer::Discard => {}
@@ -231,12 +253,22 @@ async fn receive(
         partial_success: (answer == Answer::RejectSome).then_some(rejection),
     }
     .encode_to_vec();
+    let pause = (answer == Answer::TooMany).then_some(Duration::from_secs(1));
     if !grpc {
-        return Ok(Response::builder().status(status).body(Full::from(reply).boxed()).unwrap());
+        let response = Response::builder().status(status);
+        let (response, reply) = match pause {
+            Some(pause) => (response.header("retry-after", pause.as_secs()), reply),
+            None if answer == Answer::WebPage => {
+                (response.header("content-type", "text/html"), message.into())
+            }
+            None => (response, reply),
+        };
+        return Ok(response.body(Full::from(reply).boxed()).unwrap());
     }
     let framed = [&[0][..], &(reply.len() as u32).to_be_bytes(), &reply].concat();
     let mut trailers = HeaderMap::new();
-    tonic::Status::new(code, message).add_header(&mut trailers).unwrap();
+    let details = pause.map_or_else(ErrorDetails::new, |_| ErrorDetails::with_retry_info(pause));
+    tonic::Status::with_error_details(code, message, details).add_header(&mut trailers).unwrap();
     let body = Full::from(if status == 200 { framed } else { Vec::new() })
         .with_trailers(std::future::ready(Some(Ok(trailers))));
     Ok(Response::builder().header("content-type", "application/grpc").body(body.boxed()).unwrap())

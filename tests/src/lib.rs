@@ -12,6 +12,7 @@ mod browser;
 mod cgroups;
 mod collector;
 mod cpu_limit;
+mod maps;
 mod process;
 mod profiles;
 mod resctrl;

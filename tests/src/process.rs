@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 pub struct Process(pub Child);
@@ -110,15 +110,27 @@ impl Process {
         number_after(&fs::read_to_string(self.proc(file)).unwrap(), label).unwrap()
     }
 
-    /// What the kernel says that the process's BPF maps take.
-    pub fn bpf_map_bytes(&self) -> u64 {
-        let infos = fs::read_dir(self.proc("fdinfo"))
-            .unwrap()
-            .filter_map(|it| fs::read_to_string(it.ok()?.path()).ok());
-        let maps = infos.filter_map(|info| {
-            Some((number_after(&info, "map_id:")?, number_after(&info, "memlock:")?))
-        });
-        std::collections::BTreeMap::from_iter(maps).values().sum()
+    /// Of its first thread, by the scheduler's own account.
+    pub fn switches(&self) -> u64 {
+        ["voluntary", "nonvoluntary"]
+            .map(|it| self.number("status", &format!("{it}_ctxt_switches:")))
+            .iter()
+            .sum()
+    }
+
+    /// From now on it can open only so many more.
+    pub fn limit_descriptors(&self, more: usize) {
+        let is_free = |it: &u64| self.proc(&format!("fd/{it}")).read_link().is_err();
+        self.set_descriptor_limit((0..).filter(is_free).nth(more));
+    }
+
+    pub fn lift_descriptor_limit(&self) {
+        self.set_descriptor_limit(getrlimit(Resource::Nofile).maximum);
+    }
+
+    fn set_descriptor_limit(&self, current: Option<u64>) {
+        let limit = Rlimit { current, ..getrlimit(Resource::Nofile) };
+        prlimit(Some(Pid::from_child(&self.0)), Resource::Nofile, limit).unwrap();
     }
 }
 

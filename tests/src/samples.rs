@@ -101,6 +101,17 @@ impl Samples {
         self.filter(|sample| sample.metric.strip_prefix("podpmu.perf.") == Some(name))
     }
 
+    /// The same, for each value of an attribute.
+    pub fn by(self, key: &str) -> BTreeMap<String, Self> {
+        let mut groups = BTreeMap::<_, Self>::new();
+        self.0.into_iter().for_each(|it| groups.entry(it.get(key).into()).or_default().0.push(it));
+        groups
+    }
+
+    pub fn last(&self) -> Option<f64> {
+        self.0.last().map(|it| it.value)
+    }
+
     pub fn values_of(&self, key: &str) -> BTreeSet<String> {
         self.0.iter().filter_map(|sample| sample.attributes.get(key).cloned()).collect()
     }

@@ -31,6 +31,9 @@ spec:
             {{- with .Values.agent.peakMemoryBandwidth }}
             - {{ print "--peak-memory-bandwidth=" . | quote }}
             {{- end }}
+            {{- with .Values.agent.overheadBudgetPercent }}
+            - {{ print "--overhead-budget=" . | quote }}
+            {{- end }}
             - {{ print "--backend=" .Values.agent.backend | quote }}
             - {{ print "--max-hardware-events=" (int .Values.agent.maxHardwareEvents) | quote }}
             - {{ print "--log-level=" .Values.logLevel | quote }}

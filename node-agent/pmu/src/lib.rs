@@ -5,9 +5,10 @@
 //! possible here.
 //! [`resctrl`] monitors caches and memory by thread, and [`topology`] says where CPUs and caches sit.
 //! [`sampling`] records call chains, and the [`inspector`] looks into a [`process`] for their names.
-//! [`threads`] counts in single threads.
+//! [`threads`] counts in single threads, and [`regions`] between two functions. [`waits`] times the run queues.
 #![allow(unsafe_code)]
 
+mod bpf;
 pub mod cgroup;
 pub mod confinement;
 pub mod counters;
@@ -16,19 +17,33 @@ pub mod cpus;
 pub mod events;
 pub mod inspector;
 pub mod machine;
+mod perf;
 pub mod privileges;
 mod problem;
 pub mod process;
+pub mod regions;
 pub mod resctrl;
 pub mod sampling;
 pub mod threads;
 pub mod topology;
+pub mod waits;
 
+pub use bpf::Cost;
+pub use perf::lacks_descriptors;
 pub use problem::{Problem, Reason};
 
 /// Nanoseconds on the clock that the BPF programs read.
 pub fn monotonic_nanos() -> u64 {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    nanos_on(rustix::time::ClockId::Monotonic)
+}
+
+/// The CPU time of all this process's threads, with their system calls.
+pub fn process_cpu_nanos() -> u64 {
+    nanos_on(rustix::time::ClockId::ProcessCPUTime)
+}
+
+fn nanos_on(clock: rustix::time::ClockId) -> u64 {
+    let now = rustix::time::clock_gettime(clock);
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 

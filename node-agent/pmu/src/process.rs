@@ -73,14 +73,6 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
     })
 }
 
-/// The ID that a thread's process has in its own PID namespace.
-pub fn inner_id(thread: u32) -> Option<u32> {
-    let status = std::fs::read(format!("/proc/{thread}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let ids = status.lines().find_map(|line| line.strip_prefix("NStgid:"))?;
-    ids.split_whitespace().last()?.parse().ok()
-}
-
 /// A process's root folder. It stays readable after the process has gone.
 pub struct Root(OwnedFd);
 

@@ -171,10 +171,6 @@ impl Resctrl {
     }
 }
 
-pub fn thread_is_alive(id: u32) -> bool {
-    Path::new(&format!("/proc/{id}")).exists()
-}
-
 pub fn no_rmid() -> Problem {
     Problem::new(
         Reason::NoRmid,

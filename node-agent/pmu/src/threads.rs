@@ -1,8 +1,8 @@
 //! What single threads have done. The files that it reads need no privilege.
 
-use crate::counters::perf::{OpenGroup, Role, Target};
 use crate::events::Encoding;
-use crate::{Problem, counters, read_trimmed};
+use crate::perf::{self, OpenGroup, Role, Target};
+use crate::{Problem, read_trimmed};
 
 /// A thread's totals.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -51,13 +51,28 @@ impl ThreadTotals {
 }
 
 pub fn process_of(thread: u32) -> Option<u32> {
+    last_of_status(thread, "Tgid:")
+}
+
+/// The ID that a thread's process has in its own PID namespace.
+pub fn inner_id(thread: u32) -> Option<u32> {
+    last_of_status(thread, "NStgid:")
+}
+
+fn last_of_status(thread: u32, label: &str) -> Option<u32> {
     let status = std::fs::read(format!("/proc/{thread}/status")).ok()?;
-    String::from_utf8_lossy(&status)
-        .lines()
-        .find_map(|it| it.strip_prefix("Tgid:"))?
-        .trim()
-        .parse()
-        .ok()
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|it| it.strip_prefix(label))?.split_whitespace().last()?.parse().ok()
+}
+
+/// One that is exiting, or is a zombie, has left its cgroup's list, and not yet resctrl's.
+pub fn is_alive(thread: u32) -> bool {
+    const PF_EXITING: u32 = 4;
+    let stat = std::fs::read(format!("/proc/{thread}/stat")).unwrap_or_default();
+    let flags = || {
+        String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(6)?.parse::<u32>().ok()
+    };
+    flags().is_some_and(|it| it & PF_EXITING == 0)
 }
 
 /// Two events in one thread, which count over the same time.
@@ -79,7 +94,7 @@ impl ThreadRatio {
             {
                 Ok(None)
             }
-            Err(error) => Err(counters::perf::explain(&error)),
+            Err(error) => Err(perf::explain(&error)),
         }
     }
 

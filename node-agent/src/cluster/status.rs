@@ -7,13 +7,12 @@ use futures_util::StreamExt;
 use kube::api::PostParams;
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{Config, Event};
-use kube::{Api, Client, Resource};
+use kube::{Api, Resource};
 use podpmu_crds::{Gap, NodeSpec, NodeStatus, ProfilingNode};
+use podpmu_kubernetes::{Clients, events};
 use podpmu_telemetry::Probes;
 use tokio::sync::watch::Receiver;
 use tokio::time::Instant;
-
-use super::watch::events;
 
 /// The least time between two writes, when someone waits for the news, and when pods come and go.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -44,14 +43,15 @@ impl Report {
 
 /// It compares with what is stored, so a restart writes nothing, and an edit is undone.
 pub async fn publish(
-    client: Client,
+    clients: Clients,
     node: String,
     mut wanted: Receiver<Option<Report>>,
     probes: Probes,
 ) {
     let config = Config::default().fields(&format!("metadata.name={node}"));
-    let mut events = pin!(events::<DeserializeGuard<ProfilingNode>>(client.clone(), config));
-    let api = Api::<ProfilingNode>::all(client);
+    let mut events =
+        pin!(events::<DeserializeGuard<ProfilingNode>>(Api::all(clients.watching), config));
+    let api = Api::<ProfilingNode>::all(clients.writing);
     let mut stored: Option<DeserializeGuard<ProfilingNode>> = None;
     let (mut last, mut written_at) = (None, None);
     loop {

@@ -1,26 +1,24 @@
 //! Turns watch events into the engine's updates.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::{Stream, StreamExt};
+use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::Node;
 use kube::core::{ObjectMeta, PartialObjectMeta};
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{Config, Event, watcher};
+use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Client, Resource, ResourceExt};
-use podpmu_crds::{PAUSED_ANNOTATION, PEAK_BANDWIDTH_ANNOTATION, ProfilingAgentConfig};
+use podpmu_crds::{PEAK_BANDWIDTH_ANNOTATION, ProfilingAgentConfig, is_paused};
+use podpmu_kubernetes::events;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
 use super::pod::ApiPod;
 use crate::discovery::Pod;
 use crate::engine::{NodeState, Update};
 use crate::plan::Rule;
-use crate::text::gigabytes;
+use crate::sources::uncore::gigabytes;
 
 /// Its spec is parsed apart, so that a malformed one cannot stall the watch.
 #[derive(Clone, Debug, Deserialize, Resource)]
@@ -31,21 +29,8 @@ struct ApiConfig {
     spec: serde_json::Value,
 }
 
-pub fn events<K>(client: Client, config: Config) -> impl Stream<Item = Event<K>>
-where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
-{
-    watcher(Api::all(client), config).default_backoff().filter_map(|result| async {
-        result
-            .inspect_err(|error| {
-                tracing::warn!("cannot watch {}, and will retry: {error}", K::plural(&()))
-            })
-            .ok()
-    })
-}
-
 pub async fn configs(client: Client, updates: mpsc::Sender<Update>) {
-    let mut events = pin!(events::<ApiConfig>(client, Config::default()));
+    let mut events = pin!(events::<ApiConfig>(Api::all(client), Config::default()));
     let (mut rules, mut listing) = (BTreeMap::new(), true);
     while let Some(event) = events.next().await {
         match event {
@@ -74,7 +59,7 @@ fn rule(ApiConfig { metadata, spec }: ApiConfig) -> Option<Arc<Rule>> {
 pub async fn pods(client: Client, node: String, updates: mpsc::Sender<Update>) {
     // Small pages keep a full node's list from setting the agent's peak memory.
     let config = Config::default().fields(&format!("spec.nodeName={node}")).page_size(50);
-    let mut events = pin!(events::<ApiPod>(client, config));
+    let mut events = pin!(events::<ApiPod>(Api::all(client), config));
     let mut listed = Vec::new();
     while let Some(event) = events.next().await {
         let update = match event {
@@ -96,20 +81,16 @@ pub async fn pods(client: Client, node: String, updates: mpsc::Sender<Update>) {
 
 pub async fn node(client: Client, name: String, updates: mpsc::Sender<Update>) {
     let config = Config::default().fields(&format!("metadata.name={name}"));
-    let mut events = pin!(events::<PartialObjectMeta<Node>>(client, config));
+    let mut events = pin!(events::<PartialObjectMeta<Node>>(Api::all(client), config));
     let (mut known, mut last_peak) = (None, None);
     while let Some(event) = events.next().await {
         match event {
             Event::InitApply(node) | Event::Apply(node) => {
-                let paused = node
-                    .annotations()
-                    .get(PAUSED_ANNOTATION)
-                    .is_some_and(|it| it.eq_ignore_ascii_case("true"));
                 let peak =
                     node.annotations().get(PEAK_BANDWIDTH_ANNOTATION).map(|it| gigabytes(it));
                 let state = NodeState {
                     labels: node.labels().clone(),
-                    paused,
+                    paused: is_paused(&node.metadata),
                     peak_bandwidth: peak.clone().and_then(Result::ok),
                 };
                 if let Some(Err(why)) = &peak

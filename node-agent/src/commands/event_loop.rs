@@ -5,7 +5,7 @@ use std::future::pending;
 use std::os::fd::AsRawFd;
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use podpmu_crds::{NodeStatus, printable};
 use podpmu_pmu::cpus::Hotplug;
 use tokio::io::Interest;
@@ -15,6 +15,7 @@ use tokio::sync::mpsc::Receiver;
 
 use crate::cluster::{Cluster, Report};
 use crate::engine::{Engine, Update};
+use crate::export::clock;
 use crate::export::otlp::{EXPORT_FAILING, PROFILES_REFUSED, Queues};
 use crate::session::Call;
 
@@ -78,7 +79,7 @@ impl Agent {
             let (mut cpus_changed, mut ring_is_filling) = (false, false);
             let round = self.engine.samples_due().unwrap_or(wake);
             tokio::select! {
-                () = tokio::time::sleep_until(wake.min(round).into()) => {}
+                () = tokio::time::sleep_until(wake.min(round).min(self.engine.overhead.due).into()) => {}
                 ready = cgroups.readable() => ready?.clear_ready(),
                 ready = rings.readable() => {
                     ready?.clear_ready();
@@ -104,6 +105,11 @@ impl Agent {
             }
 
             let now = Instant::now();
+            if now >= self.engine.overhead.due {
+                self.engine.keep_to_budget(now);
+            }
+            let must_restart = queues.is_some() && clock::lead() > clock::MAX_LEAD;
+            stop |= must_restart;
             if ring_is_filling || now >= round {
                 self.engine.collect_samples(false);
                 self.engine.output.flush_profiles()?;
@@ -124,6 +130,11 @@ impl Agent {
                     self.publish_status();
                 }
             }
+            ensure!(
+                !must_restart,
+                "the clock was set back by more than {:?}, so the totals must start again. Restart the agent; Kubernetes does that by itself.",
+                clock::MAX_LEAD
+            );
             if stop {
                 return Ok(self.engine.output.finish()?);
             }

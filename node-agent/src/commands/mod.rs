@@ -106,7 +106,10 @@ impl Counting {
 
 impl Cli {
     pub fn execute(self) -> anyhow::Result<ExitCode> {
-        podpmu_telemetry::log_to_stderr(&["podpmu_agent", "podpmu_pmu"], self.log_level);
+        podpmu_telemetry::log_to_stderr(
+            &["podpmu_agent", "podpmu_kubernetes", "podpmu_pmu"],
+            self.log_level,
+        );
         match self.command {
             Command::Run(options) => run::run(options),
             Command::Doctor(options) => doctor::run(&options),

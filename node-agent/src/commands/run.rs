@@ -27,8 +27,8 @@ use crate::plan::Rule;
 use crate::sources::abilities;
 use crate::sources::counters::CounterSource;
 use crate::sources::profiling::Profiler;
-use crate::text::gigabytes;
-use crate::{cluster, session};
+use crate::sources::uncore::gigabytes;
+use crate::{budget, cluster, session};
 
 /// How long the last export may take, well within Kubernetes' default grace period.
 const LAST_EXPORT: Duration = Duration::from_secs(10);
@@ -49,6 +49,9 @@ pub struct Options {
     backend: BackendChoice,
     #[command(flatten)]
     counting: Counting,
+    /// The share of the node's CPU above which the agent counts for only part of the time
+    #[arg(long, value_name = "PERCENT", default_value = "1", value_parser = budget::percent)]
+    overhead_budget: f64,
     /// This node's name in the cluster [default: the host name]
     #[arg(long, env = "NODE_NAME", value_name = "NAME")]
     node_name: Option<String>,
@@ -159,7 +162,14 @@ async fn start(
     let hotplug = readable(Hotplug::watch()?)?;
     let source = CounterSource::start(settings)?;
     let found = cluster.as_ref().map(|_| abilities::find(&source, inspector.is_some()));
-    let mut engine = Engine::new(source, Profiler::new(inspector)?, output, node, rules);
+    let mut engine = Engine::new(
+        source,
+        Profiler::new(inspector)?,
+        output,
+        node,
+        rules,
+        options.overhead_budget,
+    );
     (engine.abilities, engine.checks) = found.unwrap_or_default();
     engine.peak_bandwidth = options.peak_memory_bandwidth;
     let calls = OptionFuture::from(options.serve_kubectl.as_ref().map(|_| session::serve())).await;
@@ -171,10 +181,10 @@ async fn start(
         return agent.run(options.count).await.map(|()| ExitCode::SUCCESS);
     };
     let mut sending = std::pin::pin!(sending);
-    tokio::select! {
-        result = agent.run(options.count) => result?,
-        () = &mut sending => {}
-    }
+    let outcome = tokio::select! {
+        result = agent.run(options.count) => result,
+        () = &mut sending => Ok(()),
+    };
     // Its groups in resctrl must go even if the last export takes all the time that is left.
     drop(agent);
     queues.close();
@@ -183,6 +193,7 @@ async fn start(
             "the last totals were not exported: the Collector gave no answer within {LAST_EXPORT:?}"
         );
     }
+    outcome?;
     // The sender has said why.
     Ok(if queues.are_failing() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

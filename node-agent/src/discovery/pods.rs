@@ -63,7 +63,8 @@ impl Pods {
         let limit = pod.runs.len() + FORMER_RUNS;
         for former in &known.runs {
             match pod.runs.iter_mut().find(|run| run.id == former.id) {
-                Some(run) => run.found = former.found,
+                // After an edit of the image, the status gives the new one for the old run too.
+                Some(run) => *run = Run { running: run.running, ..former.clone() },
                 None => pod.runs.push(Run { running: false, ..former.clone() }),
             }
         }

@@ -1,6 +1,7 @@
 //! Joins cgroups, pods and policies, keeps the totals, and reports them when they are due.
 
 mod blame;
+mod overhead;
 mod reconcile;
 mod report;
 mod sessions;
@@ -18,6 +19,7 @@ use podpmu_crds::checks::Check;
 use podpmu_crds::{Abilities, Labels};
 use podpmu_pmu::cgroup::{CgroupId, Change};
 
+use self::overhead::Overhead;
 use self::workloads::{Origin, Workloads};
 use crate::discovery::{Place, Pod, Pods, classify};
 use crate::export::{Health, NodeIdentity, Output};
@@ -59,6 +61,7 @@ pub struct Engine {
     others: Sources,
     contention: Contention,
     profiler: Profiler,
+    pub overhead: Overhead,
     /// For a node that states none.
     pub peak_bandwidth: Option<f64>,
     pub abilities: Abilities,
@@ -100,10 +103,12 @@ impl Engine {
         output: Output,
         node: NodeIdentity,
         rules: Option<Vec<Rule>>,
+        budget_percent: f64,
     ) -> Self {
         let mut engine = Self {
             others: Sources::new(&source.settings),
             contention: Contention::default(),
+            overhead: Overhead::new(budget_percent, Instant::now()),
             peak_bandwidth: None,
             abilities: Abilities::default(),
             checks: Vec::new(),
@@ -199,6 +204,7 @@ impl Engine {
             self.contention.apply(&self.rules, &self.source);
             self.profiler.apply(&self.rules, &self.source);
             self.schedule_node(Instant::now());
+            self.overhead.due = Instant::now();
             self.stale.extend(self.workloads.all.keys());
             self.reconcile();
         }
@@ -209,7 +215,9 @@ impl Engine {
     }
 
     fn absorb_cgroups(&mut self) -> bool {
+        let had_problem = self.source.counters.watch_problem().is_some();
         let changes = self.source.counters.changes();
+        self.status_is_stale |= self.source.counters.watch_problem().is_some() != had_problem;
         let (any, now) = (!changes.is_empty(), Instant::now());
         for cgroup in self.source.counters.take_entered() {
             self.workloads.of_cgroup_mut(cgroup).inspect(|it| self.others.entered(it.cgroups[0]));
@@ -301,11 +309,13 @@ impl Engine {
                         self.others.observe(workload.cgroups[0], event, delta);
                     }
                     if clock == Some(event) {
-                        workload.audit.counted += delta.count;
+                        workload.audit.add(delta);
                     }
                     for tab in &mut workload.tabs {
                         tab.account.add(event, delta);
-                        tab.audit.counted += if clock == Some(event) { delta.count } else { 0 };
+                        if clock == Some(event) {
+                            tab.audit.add(delta);
+                        }
                         if self.others.is_cpu_time(event) {
                             *tab.clock.entry(delta.zone).or_default() += delta.count;
                         }

@@ -50,7 +50,7 @@ impl Engine {
         for (key, (verdict, identity)) in decisions {
             self.enforce(key, &verdict, identity);
         }
-        self.source.counters.commit();
+        self.status_is_stale |= self.source.counters.commit();
         self.status_is_stale |= self.others.commit(self.source.counters.cgroups());
     }
 
@@ -154,7 +154,7 @@ impl Engine {
         workload
             .cgroups
             .iter()
-            .for_each(|&it| self.source.counters.select(it, Rc::clone(&counters)));
+            .for_each(|&it| self.source.counters.select(it, Rc::clone(&counters), verdict.tier));
 
         self.others.select(key, verdict.wants, &workload.cgroups, workload.container_id());
         self.profiler.select(
@@ -167,7 +167,7 @@ impl Engine {
         if is_timed && verdict.wants.contention {
             let account = workload.waits.get_or_insert_with(|| WaitAccount::new(unix).into());
             if !workload.wants.contention {
-                account.opened = account.opened.max(unix);
+                account.reopen(unix, self.contention.exposure());
             }
         }
         workload.wants = verdict.wants;

@@ -6,7 +6,7 @@ use podpmu_pmu::cgroup::CgroupId;
 
 use super::Engine;
 use super::workloads::{Origin, Workload};
-use crate::export::{Identity, Report, Subject, unix_nanos};
+use crate::export::{Identity, Point, Report, Subject, unix_nanos};
 use crate::plan::Rule;
 use crate::session::name_of;
 use crate::sources::NODE;
@@ -172,7 +172,14 @@ impl Engine {
                 account.close_interval(time).chain(self.others.close_interval(key, time)).collect();
             points.extend(self.profiler.close_interval(key, time));
             if let Some(waits) = waits.filter(|_| closing || self.contention.measures(cgroups)) {
-                points.extend(waits.close_interval(time, &self.contention.metrics, is_present));
+                let (metrics, coverage) =
+                    (&self.contention.metrics, waits.coverage(self.contention.exposure()));
+                if coverage == Some(0.0) {
+                    points.push(metrics.unmeasured(time));
+                } else {
+                    let closed = waits.close_interval(time, metrics, is_present);
+                    points.extend(closed.map(|it| Point { coverage, ..it }));
+                }
             }
             let describe =
                 || origin.run(self.pods.as_ref()).map(|(pod, run)| (name_of(pod, run), *appeared));
@@ -225,7 +232,7 @@ impl Engine {
             workload
                 .cgroups
                 .into_iter()
-                .for_each(|cgroup| self.source.counters.select(cgroup, [].into()));
+                .for_each(|cgroup| self.source.counters.select(cgroup, [].into(), 0));
         }
         if let Some(pods) = &mut self.pods
             && pods.forget_deleted(|pod| !self.workloads.of_pod(pod).is_empty())

@@ -92,6 +92,11 @@ impl Engine {
                 self.source.gaps(index),
                 self.others.gaps(index, rule),
                 Vec::from_iter(wants.contention.then(|| self.contention.gap()).flatten()),
+                Vec::from_iter(
+                    (totals + coverages > 0 || wants.contention)
+                        .then(|| self.overhead.budget.gap(rule.tier, wants.contention))
+                        .flatten(),
+                ),
                 self.profiler.gaps(index),
                 Vec::from_iter(
                     self.output

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use podpmu_pmu::counters::TIERS;
+
 use crate::discovery::{Pod, Run};
 use crate::plan::{Plan, Rule, Wants};
 
@@ -23,6 +25,8 @@ pub struct Verdict {
     /// The positions of the sessions' rules. They add to no other field but the profilers.
     pub sessions: Vec<usize>,
     pub interval: Duration,
+    /// The lowest of its rules'.
+    pub tier: usize,
 }
 
 impl Verdict {
@@ -33,6 +37,7 @@ impl Verdict {
             profilers: Vec::new(),
             sessions: Vec::new(),
             interval: Duration::MAX,
+            tier: TIERS - 1,
         }
     }
 
@@ -52,12 +57,14 @@ impl Verdict {
             if rule.session.is_some() {
                 let is_watched = applies && rule.idle.is_none() && matches!(known, Known::Run(..));
                 verdict.sessions.extend(is_watched.then_some(index));
+                verdict.tier = verdict.tier.min(if is_watched { rule.tier } else { TIERS });
                 verdict.profilers.extend((is_watched && wants.profiling).then_some(index));
             } else if applies && (!grant.series.is_empty() || wants.any()) {
                 verdict.wants = verdict.wants.and(wants);
                 verdict.profilers.extend(wants.profiling.then_some(index));
                 verdict.series.extend(&grant.series);
                 verdict.interval = verdict.interval.min(rule.interval());
+                verdict.tier = verdict.tier.min(rule.tier);
             }
         }
         verdict.series.sort_unstable();

@@ -145,11 +145,12 @@ impl Workload {
         }
     }
 
-    pub fn add_wait(&mut self, entry: Entry<'_>) {
+    /// The weight makes up for a pause, which no session has.
+    pub fn add_wait(&mut self, entry: Entry<'_>, weight: f64) {
         if let Some(account) = self.waits.as_mut().filter(|_| self.wants.contention) {
-            account.waits.add(entry);
+            account.waits.add(entry, weight);
         }
-        self.tabs.iter_mut().flat_map(|it| &mut it.waits).for_each(|it| it.add(entry));
+        self.tabs.iter_mut().flat_map(|it| &mut it.waits).for_each(|it| it.add(entry, 1.0));
     }
 
     pub fn is_reported(&self) -> bool {

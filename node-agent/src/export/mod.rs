@@ -1,5 +1,6 @@
 //! What is reported, and where it goes.
 
+pub mod clock;
 mod encode;
 mod health;
 mod identity;
@@ -10,14 +11,17 @@ mod output;
 pub mod profile;
 mod table;
 
+pub use clock::unix_nanos;
 pub use health::Health;
 pub use identity::{Identity, NodeIdentity, Subject};
 pub use ledger::{Kind, Ledger, Metrics, SeriesId};
 pub use metric::Metric;
 pub use output::Output;
 
-pub fn unix_nanos() -> u64 {
-    std::time::SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64)
+pub fn gzip(bytes: &[u8]) -> std::io::Result<Vec<u8>> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut encoder, bytes)?;
+    encoder.finish()
 }
 
 /// One workload at the end of an interval.
@@ -40,7 +44,7 @@ pub struct Point<'a> {
     pub total: Option<u64>,
     /// The time and total last reported.
     pub previous: Option<(u64, u64)>,
-    /// Present for an event that can be multiplexed, if the workload ran.
+    /// Present for an event that can be multiplexed, if the workload ran, and for one that is thinned.
     pub coverage: Option<f64>,
     /// A histogram's counts, of which the total is the sum.
     pub buckets: &'a [u64],

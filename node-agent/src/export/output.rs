@@ -6,10 +6,10 @@ use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequ
 use prost::Message;
 
 use super::encode::Encoder;
-use super::otlp::{Queues, gzip};
+use super::otlp::Queues;
 use super::profile::{Batch, Pprof, Profile, folded};
 use super::table::Table;
-use super::{Identity, Point, Report};
+use super::{Identity, Point, Report, gzip};
 
 pub enum Output {
     Otlp(Encoder, Batch, Queues),

@@ -1,7 +1,7 @@
 //! Turns all of a node's policies into one list of groups.
 
 use podpmu_crds::Gap;
-use podpmu_pmu::counters::{Counter, EventId, Group, MAX_EVENTS};
+use podpmu_pmu::counters::{Counter, EventId, Group, MAX_EVENTS, Tiers};
 use podpmu_pmu::events::{Catalog, Encoding, Pmu};
 use podpmu_pmu::{Problem, Reason};
 
@@ -44,6 +44,17 @@ pub struct Grant {
 impl Plan {
     pub fn counters(&self) -> impl Iterator<Item = &Counter> {
         self.groups.iter().flatten()
+    }
+
+    /// Each counter has the lowest tier of the rules that get it.
+    pub fn tiers(&self, rules: &[Rule]) -> Tiers {
+        let granted = self.grants.iter().zip(rules).rev().flat_map(|(grant, rule)| {
+            let counters = grant.series.iter().flat_map(|&it| self.series[it].recipe.inputs());
+            counters.map(|&id| (id, rule.tier))
+        });
+        let mut tiers = Tiers::new();
+        tiers.extend(granted);
+        tiers
     }
 
     fn find(&self, encoding: &Encoding) -> Option<EventId> {

@@ -6,6 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::core::{Selector, SelectorExt};
 use podpmu_crds::session::Scope;
 use podpmu_crds::{AgentConfigSpec, Ceilings, Gap, Labels, PAUSED_ANNOTATION};
+use podpmu_pmu::counters::TIERS;
 use serde_json::{Value, json};
 
 use crate::discovery::{Pod, Pods};
@@ -24,6 +25,8 @@ pub struct Rule {
     pub unknown_fields: Vec<String>,
     /// If it is not a policy's: whose it is, and for which containers.
     pub session: Option<(SessionId, Scope)>,
+    /// Over the budget, higher ones are thinned first. Rules of one priority share one.
+    pub tier: usize,
     pods: Selector,
     nodes: Selector,
 }
@@ -107,6 +110,12 @@ impl Rule {
                 .or_else(|| paused.then(node_paused));
         }
         rules.sort_by_cached_key(|rule| (rule.session_id(), rule.spec.rank()));
+        // Sessions share the last policy's.
+        let standing = |it: &Self| (it.spec.policy.namespace.is_some(), it.spec.priority);
+        let peers = rules.chunk_by_mut(|a, b| b.session.is_some() || standing(a) == standing(b));
+        for (tier, peers) in peers.enumerate() {
+            peers.iter_mut().for_each(|it| it.tier = tier.min(TIERS - 1));
+        }
         rules
     }
 
@@ -189,12 +198,17 @@ mod tests {
                 Timestamp::from_second(second).unwrap(),
             );
             let show = |it: Rule| {
-                format!("{} {}", it.spec.policy.name, it.idle.map_or("on".into(), |it| it.reason))
+                format!(
+                    "{} {} {}",
+                    it.tier,
+                    it.spec.policy.name,
+                    it.idle.map_or("on".into(), |it| it.reason)
+                )
             };
             Vec::from_iter(rules.into_iter().map(show))
         };
-        assert_eq!(at(59, false), ["cluster on", "high on", "low Suspended"]);
-        assert_eq!(at(60, true)[..2], ["cluster Expired", "high NodePaused"]);
+        assert_eq!(at(59, false), ["0 cluster on", "1 high on", "2 low Suspended"]);
+        assert_eq!(at(60, true)[..2], ["0 cluster Expired", "1 high NodePaused"]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The metrics that the sources other than the counters write.
 
-use podpmu_pmu::counters::DELAY_BOUNDS;
+use podpmu_pmu::waits::DELAY_BOUNDS;
 
 use crate::export::Kind;
 
@@ -30,19 +30,23 @@ const fn seconds(name: &'static str, keys: [&'static str; 2], description: &'sta
     Kind { unit: "s", scale: 1e-9, ..bytes(name, keys, description) }
 }
 
-pub const WAIT: Kind = seconds(
+const fn waits(name: &'static str, keys: [&'static str; 2], description: &'static str) -> Kind {
+    Kind { group: "contention", ..seconds(name, keys, description) }
+}
+
+pub const WAIT: Kind = waits(
     "podpmu.contention.wait",
     ["", "by"],
     "time that a container's threads were runnable while another `pod`, its own (`self`), the `system` or the `rest` had the CPU",
 );
-pub const THROTTLED: Kind = seconds(
+pub const THROTTLED: Kind = waits(
     "podpmu.contention.throttled",
     ["", ""],
     "time that they were runnable in waits that their own CPU limit had a part in",
 );
 pub const DELAY: Kind = Kind {
     bounds: &DELAY_BOUNDS,
-    ..seconds(
+    ..waits(
         "podpmu.contention.delay",
         ["", ""],
         "each other wait, from becoming runnable until running",

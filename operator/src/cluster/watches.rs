@@ -9,8 +9,7 @@ use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::{Namespace, Node};
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::core::PartialObjectMeta;
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{Config, Event, watcher};
+use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Client, Resource, ResourceExt};
 use podpmu_crds::Labels;
 use serde::de::DeserializeOwned;
@@ -112,13 +111,13 @@ impl Watches {
         let key =
             |it: &K| Vec::from_iter(it.namespace().into_iter().chain([it.name_any()])).join("/");
         let (mut unseen, mut is_first_list) = (BTreeSet::new(), true);
-        let mut events = pin!(watcher(api, config).default_backoff());
+        let mut events = pin!(podpmu_kubernetes::events(api, config));
         while let Some(event) = events.next().await {
             let mut world = self.world.borrow_mut();
             let known = field(&mut world);
             match event {
-                Ok(Event::Init) => unseen = known.keys().cloned().collect(),
-                Ok(Event::InitApply(object) | Event::Apply(object)) => {
+                Event::Init => unseen = known.keys().cloned().collect(),
+                Event::InitApply(object) | Event::Apply(object) => {
                     let (key, value) = (key(&object), convert(object));
                     unseen.remove(&key);
                     if known.get(&key) != Some(&value) {
@@ -126,19 +125,16 @@ impl Watches {
                         changed.send_replace(());
                     }
                 }
-                Ok(Event::Delete(object)) => {
+                Event::Delete(object) => {
                     known.remove(&key(&object));
                     changed.send_replace(());
                 }
-                Ok(Event::InitDone) => {
+                Event::InitDone => {
                     std::mem::take(&mut unseen).iter().for_each(|key| drop(known.remove(key)));
                     changed.send_replace(());
                     if std::mem::take(&mut is_first_list) {
                         self.unlisted.send_modify(|count| *count = count.map(|it| it - 1));
                     }
-                }
-                Err(error) => {
-                    tracing::warn!("cannot watch {}, and will retry: {error}", K::plural(&()))
                 }
             }
         }

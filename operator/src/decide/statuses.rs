@@ -152,9 +152,12 @@ fn status(
     let limited =
         policy.metadata.namespace.as_ref().map(|_| ("Limited", conditions::limited(gaps, &ready)));
     let verdicts = [("Ready", ready)].into_iter().chain(limited);
+    let ours = verdicts.map(|(kind, it)| it.into_condition(kind, policy, now));
+    let stored = policy.status.conditions.iter();
+    let of_others = stored.filter(|it| !["Ready", "Limited"].contains(&it.type_.as_str()));
     PolicyStatus {
         observed_generation: policy.metadata.generation.unwrap_or_default(),
-        conditions: verdicts.map(|(kind, it)| it.into_condition(kind, policy, now)).collect(),
+        conditions: ours.chain(of_others.cloned()).collect(),
         nodes: tally.nodes,
         matched_containers: tally.matched,
         measured_containers: tally.measured,

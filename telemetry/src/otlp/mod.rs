@@ -9,6 +9,7 @@ use http::{Request, Response};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
+pub use sdk::OwnMetrics;
 pub use settings::{Settings, Signal};
 use tonic::transport::{Channel, Endpoint};
 use tower::BoxError;
@@ -51,6 +52,8 @@ impl Collector {
             Protocol::Grpc => Connection::Grpc(
                 Endpoint::from(settings.url.clone())
                     .user_agent(USER_AGENT)?
+                    // The SDK leaves that to the channel, and would wait for an answer for ever.
+                    .timeout(settings.timeout)
                     .connect_with_connector_lazy(connector),
             ),
             Protocol::Http => Connection::Http(HttpClient(Box::new(

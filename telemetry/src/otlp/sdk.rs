@@ -1,5 +1,7 @@
 //! Exports a component's own metrics with the OpenTelemetry SDK.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::{Request, Response};
 use opentelemetry::KeyValue;
@@ -20,7 +22,7 @@ impl Collector {
         service: &'static str,
         instance: String,
         attributes: Vec<KeyValue>,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<OwnMetrics> {
         // The exporter reads the headers and the compression from the environment by itself.
         let builder = MetricExporter::builder();
         let exporter = match &self.connection {
@@ -46,8 +48,20 @@ impl Collector {
             .build();
         let provider =
             SdkMeterProvider::builder().with_resource(resource).with_periodic_exporter(exporter);
-        opentelemetry::global::set_meter_provider(provider.build());
-        Ok(())
+        let provider = provider.build();
+        opentelemetry::global::set_meter_provider(provider.clone());
+        Ok(OwnMetrics(provider))
+    }
+}
+
+pub struct OwnMetrics(SdkMeterProvider);
+
+impl OwnMetrics {
+    /// Sends their last values, unless that takes long.
+    pub async fn finish(self) {
+        // It blocks, and the sending needs this thread.
+        let flush = tokio::task::spawn_blocking(move || self.0.force_flush());
+        tokio::time::timeout(Duration::from_secs(1), flush).await.ok();
     }
 }
 
@@ -56,7 +70,7 @@ impl Collector {
 struct OnRuntime {
     client: HttpClient,
     runtime: Handle,
-    timeout: std::time::Duration,
+    timeout: Duration,
 }
 
 #[async_trait::async_trait]

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use podpmu_tests::{Agent, Cgroups, Process, Samples, assert_close, limited_agent};
+use podpmu_tests::{
+    Agent, Cgroups, Process, Samples, agent_command, assert_close, limited_agent, until,
+};
 
 use crate::{BACKENDS, FAULTS, cgroups_in_a_guest};
 
@@ -95,4 +97,21 @@ fn many_cpus_add_no_series_and_stay_within_the_descriptors() {
         assert_eq!(series.len(), 6 * measured);
         assert_eq!(agent.log().contains("too few file descriptors"), measured < 3);
     }
+}
+
+/// The sum that docs/performance.md works out, against what the kernel charges to the agent's cgroup.
+#[test]
+#[ignore = "needs a guest with 64 CPUs"]
+fn many_cpus_take_the_kernel_memory_that_the_maps_sizes_add_up_to() {
+    let (cgroups, own) = (cgroups_in_a_guest(), cgroups_in_a_guest());
+    (0..1000).for_each(|n| drop(cgroups.make(&Cgroups::container(n).0)));
+    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory").unwrap();
+    let mut command = own.workload("", &["exec"]);
+    command.arg(agent_command().get_program());
+    // Where instructions do not count, this has the default policy's columns.
+    let spec = "{interval: 2m, counters: {sets: [os], events: [cycles, page-faults]}}";
+    let agent = Agent::start(command, &cgroups, spec, &["--output=json"]);
+    until("the containers' entries", || agent.process.map_entries() > 2000);
+    let stat = fs::read_to_string(own.root.join("memory.stat")).unwrap();
+    println!("{stat} maps {} rss {}", agent.process.map_bytes(), agent.process.resident_bytes());
 }

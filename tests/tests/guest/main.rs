@@ -2,6 +2,7 @@
 //! in the guests that suit it.
 #![cfg(test)]
 
+mod clock;
 mod contention;
 mod cpus;
 mod kernels;

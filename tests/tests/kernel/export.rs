@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use podpmu_tests::{Agent, Answer, Cgroups, Collector, Tls, agent_command, until};
+use podpmu_tests::{Agent, Answer, Cgroups, Collector, Samples, Tls, agent_command, until};
+use rustix::process::Signal;
 
-use crate::OS;
+use crate::{FAULTS, LOOPBACK, OS, assert_faults};
 
 const PROTOCOLS: [&str; 2] = ["grpc", "http/protobuf"];
-const LOOPBACK: [u8; 4] = [127, 0, 0, 1];
 
 /// `settings` are further variables, without the prefix OTEL_EXPORTER_OTLP_.
 fn export(
@@ -154,9 +154,13 @@ fn a_refusal_and_a_partial_success_are_reported_and_not_sent_again() {
         until("the complaint", || agent.log().contains("Check the credentials"));
         collector.answer(Answer::RejectSome);
         until("the complaint", || agent.log().contains("too old"));
-        let dropped = || collector.samples_with("reason", "refused").0.last().map(|it| it.value);
+        let dropped = || collector.samples_with("reason", "refused").last();
         until("the drop to be counted", || dropped() >= Some(1.0));
         assert!(!agent.stop().success());
+        let rejected = collector.samples().metric("podpmu.agent.export.rejected").last();
+        let requests =
+            collector.requests().into_iter().filter(|it| it.accepted && it.has_containers);
+        assert_eq!(rejected, Some(requests.count() as f64));
         let series = collector.samples_with("container.id", &id).event("cpu_clock").0;
         assert!(series[0].time > series[0].start, "the refused zero point came again");
         assert!(series.array_windows().all(|[a, b]| a.time < b.time));
@@ -165,13 +169,54 @@ fn a_refusal_and_a_partial_success_are_reported_and_not_sent_again() {
 
 #[test]
 #[ignore = "needs root"]
-fn stopping_sends_the_last_counts() {
-    let ((cgroups, path, id), collector) = (one_container(), Collector::start(LOOPBACK, None));
-    let mut command = agent_command();
-    command.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", collector.address));
-    let mut agent = Agent::start(command, &cgroups, "{interval: 2m, counters: {sets: [os]}}", &[]);
-    until("the first report", || faults(&collector, &id).is_some());
-    cgroups.run(&path, &["fault", "1000"]);
-    assert!(agent.stop().success());
-    assert!(faults(&collector, &id) >= Some(1000.0));
+fn a_pause_that_the_collector_asks_for_is_kept_even_on_the_way_out() {
+    for protocol in PROTOCOLS {
+        let ((cgroups, path, id), collector) = (one_container(), Collector::start(LOOPBACK, None));
+        collector.answer(Answer::TooMany);
+        let mut agent = export(&cgroups, &collector, protocol, &[]);
+        // The SDK sends the agent's own metrics, and goes by its own rules.
+        let tries = || {
+            Vec::from_iter(
+                collector.requests().into_iter().filter(|it| it.has_containers).map(|it| it.time),
+            )
+        };
+        until("a second try", || tries().len() > 1);
+        cgroups.run(&path, &["fault", "1000"]);
+        let before = tries().len();
+        agent.process.signal(Signal::TERM);
+        until("a try on the way out", || tries().len() > before);
+        collector.answer(Answer::Accept);
+        assert!(agent.process.wait().success(), "{}", agent.log());
+        assert!(tries().array_windows().all(|[a, b]| (*b - *a).as_secs() >= 1));
+        assert_faults(&collector.samples_with("container.id", &id), 1000, 1);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_backlog_keeps_the_containers_that_ended_last_and_counts_the_rest() {
+    const KEPT: usize = 2048;
+    let (cgroups, collector) = (Cgroups::create(), Collector::start(LOOPBACK, None));
+    let mut visitor = cgroups.visitor();
+    collector.answer(Answer::WebPage);
+    let mut agent = Agent::exporting(&cgroups, &collector, FAULTS, &[]);
+    let (ended, entries) = (2 * KEPT + 300, agent.process.map_entries());
+    for n in 0..ended {
+        cgroups.visit(&mut visitor, n, 1 + n % 9);
+        if n % 400 == 399 {
+            until("the agent to catch up", || agent.process.map_entries() <= entries + 1);
+        }
+    }
+    until("the complaint", || agent.log().contains("a web page"));
+    collector.answer(Answer::Accept);
+    assert!(agent.stop().success(), "{}", agent.log());
+
+    let arrived = collector.samples().event("minor_faults").by("container.id");
+    let total = |n| arrived.get(&Cgroups::container(n).1).and_then(Samples::last);
+    (ended - KEPT..ended)
+        .for_each(|n| assert_eq!(total(n), Some((1 + n % 9) as f64), "container {n}"));
+    let dropped = collector.samples_with("reason", "backlog").last().unwrap() as usize;
+    // Each has had one report or two.
+    let lost = ended - arrived.len();
+    assert!(lost > 0 && (lost..=ended).contains(&dropped), "{lost} lost, {dropped} counted");
 }

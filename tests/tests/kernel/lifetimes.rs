@@ -2,22 +2,10 @@
 
 use std::fs;
 
-use podpmu_tests::{Agent, Cgroups, Process, Samples, agent_command, assert_close, until};
+use podpmu_tests::{Agent, Cgroups, Process, agent_command, assert_close, until};
 use rustix::process::Signal;
 
-use crate::{BACKENDS, OS};
-
-/// What a workload's own start and exit can add to the faults that it is asked for.
-const OWN_FAULTS: f64 = 40.0;
-
-#[track_caller]
-fn assert_faults(samples: &Samples, pages: usize, processes: usize) {
-    let extra = samples.event("minor_faults").total() - pages as f64;
-    assert!(
-        (0.0..OWN_FAULTS * processes as f64).contains(&extra),
-        "{extra} more faults than {pages}"
-    );
-}
+use crate::{BACKENDS, OS, assert_faults};
 
 #[test]
 #[ignore = "needs root"]
@@ -142,54 +130,25 @@ fn a_running_task_that_is_moved_takes_its_later_time_along() {
     }
 }
 
-/// More are alive at once than the first meter has slots for, and then those slots are reused.
+/// Where the mover is not the task itself, its CPU hears of the move only from the agent.
 #[test]
 #[ignore = "needs root"]
-fn under_churn_each_container_gets_its_own_counts_and_all_is_freed() {
-    for backend in BACKENDS {
-        let cgroups = Cgroups::create();
-        let mut agent = Agent::counting(&cgroups, OS, backend);
-        let descriptors = agent.process.descriptors();
-        let pages = |n| 50 * (1 + n % 7);
-        for wave in [0..300, 300..400] {
-            for n in wave.clone() {
-                cgroups.make(&Cgroups::container(n).0);
-                // Only the bpf back end counts a container before the agent has seen it.
-                if backend == "bpf" {
-                    cgroups.run(&Cgroups::container(n).0, &["fault", &pages(n).to_string()]);
-                    // Each takes two of the 128 slots that are ready between two wake-ups.
-                    (n % 60 == 59).then(|| agent.await_interval());
-                }
-            }
-            (0..2).for_each(|_| agent.await_interval());
-            for n in wave.filter(|_| backend == "cgroup") {
-                cgroups.run(&Cgroups::container(n).0, &["fault", &pages(n).to_string()]);
-            }
-            cgroups.remove("kubepods");
-        }
-        until("descriptors to be closed", || agent.process.descriptors() == descriptors);
-        let samples = agent.finish().event("minor_faults");
-        (0..400).for_each(|n| {
-            assert_faults(&samples.with("container.id", &Cgroups::container(n).1), pages(n), 1)
-        });
-    }
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_burst_that_overflows_the_kernels_notices_is_still_found() {
+fn while_the_agent_sleeps_a_moved_task_is_charged_wrongly_until_its_next_switch_only() {
     let cgroups = Cgroups::create();
-    let mut agent =
-        Agent::counting(&cgroups, "{interval: 1s, counters: {events: [minor-faults]}}", "bpf");
-    agent.process.signal(Signal::STOP);
-    (0..1000).for_each(|n| drop(cgroups.make(&Cgroups::container(n).0)));
-    agent.process.signal(Signal::CONT);
-    (0..2).for_each(|_| agent.await_interval());
-    let (path, id) = Cgroups::container(999);
-    cgroups.run(&path, &["fault", "1000"]);
-    let samples = agent.finish();
-    assert_eq!(samples.values_of("container.id").len(), 1000);
-    assert_faults(&samples.with("container.id", &id), 1000, 1);
+    let [(from, old), (to, new)] = [0, 1].map(Cgroups::container);
+    let procs = cgroups.make(&to).join("cgroup.procs");
+    let mut agent = Agent::counting(&cgroups, OS, "bpf");
+    agent.process.while_stopped(|| {
+        let mut napper =
+            Process::spawn(&mut cgroups.workload(&from, &["--realtime", "nap", "20000", "30"]));
+        until("some work", || cgroups.cpu_seconds(&from) > 0.2);
+        fs::write(&procs, napper.0.id().to_string()).unwrap();
+        napper.wait();
+    });
+    let samples = agent.finish().event("cpu_clock");
+    let [too_much, too_little] = [(from, old), (to, new)]
+        .map(|(path, id)| samples.with("container.id", &id).total() - cgroups.cpu_seconds(&path));
+    assert!(too_much < 0.03 && too_little > -0.03, "{too_much}, {too_little}");
 }
 
 #[test]

@@ -6,13 +6,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use foldhash::HashMap;
 use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
 
-use super::{CgroupId, Tree};
+use super::{CgroupId, Tree, unlisted};
 use crate::{Problem, Reason};
 
 pub(crate) struct DirectoryWatch {
     inotify: Inotify,
     watched: HashMap<WatchDescriptor, CgroupId>,
-    /// Set while some folder has no watch. Each update then reads the whole tree.
+    /// Set while some folder has no watch, or could not be listed. Each update then reads the whole tree.
     pub problem: Option<Problem>,
 }
 
@@ -60,7 +60,7 @@ impl DirectoryWatch {
     }
 
     fn scan(&mut self, tree: &mut Tree, start: CgroupId, deep: bool) {
-        tree.scan(start, deep, |id, folder| {
+        let listed = tree.scan(start, deep, |id, folder| {
             let mask = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE;
             match self.inotify.watches().add(folder, mask) {
                 Ok(watch) => drop(self.watched.insert(watch, id)),
@@ -72,5 +72,6 @@ impl DirectoryWatch {
                 }
             }
         });
+        self.problem = self.problem.take().or_else(|| listed.err().map(|it| unlisted(&it)));
     }
 }

@@ -12,6 +12,14 @@ pub use hierarchy::{Hierarchy, Version};
 pub(crate) use inotify::DirectoryWatch;
 pub use tree::{Change, IsLeaf, Tree};
 
+pub(crate) fn unlisted(error: &std::io::Error) -> crate::Problem {
+    match crate::lacks_descriptors() {
+        true => crate::perf::out_of_descriptors(),
+        false => crate::confinement::blame_for_file("list the cgroups", error)
+            .unwrap_or_else(|| crate::Problem::kernel("list the cgroups", error)),
+    }
+}
+
 /// The kernel's ID of a cgroup, which is its directory's inode number. IDs only grow.
 pub type CgroupId = u64;
 

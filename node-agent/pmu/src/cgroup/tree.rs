@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{CgroupId, Hierarchy};
 use crate::{Problem, subfolders};
@@ -136,13 +137,14 @@ impl Tree {
 
     /// Reads the folder of `start` again, and those of its descendants: all if `deep`, or else
     /// the new ones. `entering` runs before each is listed, so that a watch can miss nothing.
+    /// Gives the error of one that could not be listed, after the others.
     pub(crate) fn scan(
         &mut self,
         start: CgroupId,
         deep: bool,
         mut entering: impl FnMut(CgroupId, &Path),
-    ) {
-        let mut pending = vec![start];
+    ) -> io::Result<()> {
+        let (mut pending, mut outcome) = (vec![start], Ok(()));
         while let Some(id) = pending.pop() {
             let (Some(node), Some(folder)) = (self.nodes.get(&id), self.folder(id)) else {
                 continue;
@@ -152,9 +154,20 @@ impl Tree {
             }
             let mut missing = node.children.clone();
             entering(id, &folder);
-            // If it has gone, the next scan of its parent removes it.
-            let entries @ Ok(_) = folder.read_dir() else { continue };
-            for entry in subfolders(entries) {
+            // A listing can skip the entry after one that is removed meanwhile, so there are two.
+            let listings = match folder.read_dir().and_then(|first| Ok([first, folder.read_dir()?]))
+            {
+                Ok(listings) => listings,
+                // The next scan of its parent removes it.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                Err(error) => {
+                    outcome = Err(error);
+                    continue;
+                }
+            };
+            let mut seen = HashSet::default();
+            let entries = listings.into_iter().flat_map(|it| subfolders(Ok(it)));
+            for entry in entries.filter(|it| seen.insert(it.ino())) {
                 missing.remove(&entry.ino());
                 if self.insert(entry.ino(), id, &entry.file_name(), None) || deep {
                     pending.push(entry.ino());
@@ -162,5 +175,6 @@ impl Tree {
             }
             missing.into_iter().for_each(|child| self.remove(child));
         }
+        outcome
     }
 }

@@ -4,10 +4,9 @@
 //! needed, [`Counters::commit`], and then [`Counters::read`]. A cgroup's counts include those of
 //! its descendants. One that has vanished keeps its last counts until it is deselected.
 
-mod bpf;
 mod per_cgroup;
-pub(crate) mod perf;
-mod scale;
+pub(crate) mod scale;
+mod shared;
 mod socket_wide;
 mod spacer;
 pub mod trial;
@@ -16,20 +15,20 @@ use std::fmt;
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 
-pub use bpf::{
-    Calls, DELAY_BOUNDS, Delays, MAX_REGIONS, MAX_WATCHED, Marker, Probe, RegionMeter, WaitMeter,
-    WaitReading,
-};
 use foldhash::HashMap;
 pub use scale::Delta;
+pub use shared::{Drag, TIERS};
 pub use socket_wide::SocketCounter;
 
-use self::bpf::Bpf;
 use self::per_cgroup::PerCgroup;
-use self::perf::OpenGroup;
+use self::shared::Bpf;
+use crate::bpf::Cost;
 use crate::cgroup::{CgroupId, Change, DirectoryWatch, Hierarchy, IsLeaf, Tree};
 use crate::cpus::Cpu;
 use crate::events::Encoding;
+use crate::perf::OpenGroup;
+use crate::regions::RegionMeter;
+use crate::waits::WaitMeter;
 use crate::{Problem, Reason, privileges};
 
 /// The most events that a plan may have.
@@ -52,7 +51,15 @@ pub type Group = Vec<Counter>;
 pub trait Sink: FnMut(CgroupId, EventId, Delta) {}
 impl<F: FnMut(CgroupId, EventId, Delta)> Sink for F {}
 
-type Selection = HashMap<CgroupId, Rc<[EventId]>>;
+/// The tier of each event, below [`TIERS`]. Lower ones are counted for more of the time.
+pub type Tiers = std::collections::BTreeMap<EventId, usize>;
+
+struct Selected {
+    events: Rc<[EventId]>,
+    tier: usize,
+}
+
+type Selection = HashMap<CgroupId, Selected>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
@@ -151,20 +158,20 @@ impl Counters {
     }
 
     /// Sets the events to count in a cgroup; none deselects it. A read may bring others too.
-    pub fn select(&mut self, id: CgroupId, events: Rc<[EventId]>) {
+    pub fn select(&mut self, id: CgroupId, events: Rc<[EventId]>, tier: usize) {
         self.uncommitted = true;
         if events.is_empty() {
             self.selection.remove(&id);
         } else {
-            self.selection.insert(id, events);
+            self.selection.insert(id, Selected { events, tier });
         }
     }
 
     /// Replaces the groups, and says where each is counted. Events that stay lose no counts.
-    pub fn set_plan(&mut self, groups: &[Group], cpus: &[Cpu]) -> Vec<Placement> {
+    pub fn set_plan(&mut self, groups: &[Group], tiers: &Tiers, cpus: &[Cpu]) -> Vec<Placement> {
         self.uncommitted = true;
         let by_bpf = match &mut self.watch {
-            Watch::Bpf(bpf) => bpf.set_plan(groups, cpus),
+            Watch::Bpf(bpf) => bpf.set_plan(groups, tiers, cpus),
             Watch::Inotify { why, .. } => vec![Err(why.clone()); groups.len()],
         };
         let place = |result| match result {
@@ -188,14 +195,20 @@ impl Counters {
         placements
     }
 
-    /// Makes the kernel follow the selection and the plan.
-    pub fn commit(&mut self) {
+    /// Makes the kernel follow the selection and the plan. Says whether more or fewer are refused.
+    pub fn commit(&mut self) -> bool {
+        let before = self.refusals();
         if std::mem::take(&mut self.uncommitted) {
             if let Watch::Bpf(bpf) = &mut self.watch {
                 bpf.commit(&self.tree, &self.selection);
             }
             self.per_cgroup.commit(&self.tree, &self.selection);
         }
+        self.refusals() != before
+    }
+
+    fn refusals(&self) -> usize {
+        self.per_cgroup.refusals() + if let Watch::Bpf(bpf) = &self.watch { bpf.refusals() } else { 0 }
     }
 
     /// Gives the differences since the last read, for at least the `wanted` cgroups. An event
@@ -205,6 +218,25 @@ impl Counters {
             bpf.read(&self.selection, &wanted, &mut sink);
         }
         self.per_cgroup.read(&wanted, &mut sink);
+        // Descriptors may have come free.
+        self.uncommitted |= self.per_cgroup.refusals() > 0;
+    }
+
+    /// From now on the bpf back end counts only the tiers below the level, and scales them up.
+    /// Unless it `may_detach`, which interrupts every CPU, level 0 still costs a little.
+    pub fn set_level(&mut self, level: usize, drag: Drag, may_detach: bool) {
+        if let Watch::Bpf(bpf) = &mut self.watch {
+            bpf.drag = drag;
+            bpf.set_level(level, may_detach);
+        }
+    }
+
+    /// What the bpf back end has taken in the kernel since the last call, if it counts anything.
+    pub fn take_cost(&mut self) -> Option<Cost> {
+        match &mut self.watch {
+            Watch::Bpf(bpf) => bpf.take_cost(),
+            Watch::Inotify { .. } => None,
+        }
     }
 
     /// Why a selected cgroup is not counted, or only in part.
@@ -219,7 +251,7 @@ impl Counters {
     /// Why new cgroups may be found late.
     pub fn watch_problem(&self) -> Option<&Problem> {
         match &self.watch {
-            Watch::Bpf(_) => None,
+            Watch::Bpf(bpf) => bpf.scan_problem.as_ref(),
             Watch::Inotify { watch, .. } => watch.problem.as_ref(),
         }
     }

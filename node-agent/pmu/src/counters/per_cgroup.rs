@@ -8,11 +8,11 @@ use std::os::unix::fs::MetadataExt;
 
 use foldhash::HashSet;
 
-use super::perf::{OpenGroup, Role, Target, explain, is_offline, out_of_descriptors};
 use super::scale::{Reading, Scaler};
 use super::{Counter, Delta, EventId, Group, Selection, Sink};
 use crate::cgroup::{CgroupId, Tree};
 use crate::cpus::Cpu;
+use crate::perf::{OpenGroup, Role, Target, explain, is_offline, out_of_descriptors};
 use crate::{Problem, Reason, machine};
 
 /// The events of one group that one cgroup is selected for.
@@ -60,6 +60,10 @@ impl PerCgroup {
         self.refused.get(&id)
     }
 
+    pub fn refusals(&self) -> usize {
+        self.refused.len()
+    }
+
     /// Opens and closes descriptors to match the selection.
     ///
     /// Before Linux 6.2 a CPU switches its hardware and its software events one after the other,
@@ -94,7 +98,7 @@ impl PerCgroup {
         let mut ids: Vec<_> = selection.keys().copied().filter(|&id| tree.contains(id)).collect();
         ids.sort_unstable();
         for id in ids {
-            let wanted = self.groups.iter().map(|group| chosen(group, &selection[&id]));
+            let wanted = self.groups.iter().map(|group| chosen(group, &selection[&id].events));
             let wanted: Vec<_> = wanted.filter(|counters| !counters.is_empty()).collect();
             let mut open = self.open.remove(&id).unwrap_or_default();
             used -= open.iter().map(Counting::descriptors).sum::<usize>();
@@ -115,7 +119,7 @@ impl PerCgroup {
                 };
                 match counting.complete(tree, id, counters, &self.cpus) {
                     // A cgroup that has just ended is no problem.
-                    Err(error) if open_folder(tree, id).is_ok() => {
+                    Err(error) if !has_gone(tree, id) => {
                         refusal = Some(explain_for_cgroup(&error));
                         open.push(counting);
                     }
@@ -158,6 +162,10 @@ fn cpus_of<'a>(counters: &'a [&Counter], cpus: &'a [Cpu]) -> impl Iterator<Item 
 fn open_folder(tree: &Tree, id: CgroupId) -> io::Result<File> {
     let folder = File::open(tree.folder(id).ok_or(io::ErrorKind::NotFound)?)?;
     if folder.metadata()?.ino() == id { Ok(folder) } else { Err(io::ErrorKind::NotFound.into()) }
+}
+
+fn has_gone(tree: &Tree, id: CgroupId) -> bool {
+    tree.folder(id).and_then(|it| it.metadata().ok()).is_none_or(|it| it.ino() != id)
 }
 
 fn explain_for_cgroup(error: &io::Error) -> Problem {

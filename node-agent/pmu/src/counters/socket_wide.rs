@@ -1,10 +1,10 @@
 //! A counter that no cgroup scopes, as a socket's are.
 
 use super::Delta;
-use super::perf::{OpenGroup, Role, Target, explain};
 use super::scale::Scaler;
 use crate::Problem;
 use crate::events::Encoding;
+use crate::perf::{OpenGroup, Role, Target, explain};
 
 pub struct SocketCounter {
     group: OpenGroup,

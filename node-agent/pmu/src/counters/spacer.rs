@@ -8,10 +8,10 @@
 use std::collections::BTreeMap;
 
 use super::Group;
-use super::perf::{OpenGroup, Role, Target};
 use super::trial::fits;
 use crate::cpus::Cpu;
 use crate::events::Encoding;
+use crate::perf::{OpenGroup, Role, Target};
 
 pub(super) fn open<'a>(groups: impl Iterator<Item = &'a Group>, cpus: &[Cpu]) -> Vec<OpenGroup> {
     let mut by_pmu: BTreeMap<_, Vec<Vec<_>>> = BTreeMap::new();

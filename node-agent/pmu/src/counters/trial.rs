@@ -6,9 +6,9 @@ use std::rc::Rc;
 use rustix::io::Errno;
 
 use super::MAX_EVENTS;
-use super::perf::{OpenGroup, Role, Target, explain};
 use crate::cpus::Cpu;
 use crate::events::{Catalog, Class, Encoding, Mode, Pmu};
+use crate::perf::{OpenGroup, Role, Target, explain};
 use crate::{Problem, Reason};
 
 const LOOP_ROUNDS: u64 = 200_000;

@@ -9,9 +9,9 @@ use rustix::event::epoll;
 use rustix::io::Errno;
 
 use super::{Layout, MAX_FRAMES, Ring};
-use crate::counters::perf::{self, Target};
 use crate::cpus::Cpu;
 use crate::events::{Encoding, Mode};
+use crate::perf::{self, Target};
 use crate::{Problem, Reason};
 
 const SMALLEST_RING: usize = 16 << 10;

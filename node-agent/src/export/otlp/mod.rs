@@ -12,7 +12,6 @@ use podpmu_telemetry::otlp::{Collector, Signal};
 
 use self::sender::Queue;
 use self::transport::Transport;
-pub use self::transport::gzip;
 use super::NodeIdentity;
 
 /// The reasons of the gaps that a sender makes, and logs.
@@ -39,11 +38,7 @@ impl Queues {
 
     /// Whether the last of what the Collector is there to take did not arrive.
     pub fn are_failing(&self) -> bool {
-        self.metrics
-            .gap()
-            .into_iter()
-            .chain(self.profiles_gap())
-            .any(|it| it.reason == EXPORT_FAILING)
+        self.profiles.iter().chain([&self.metrics]).any(Queue::is_failing)
     }
 
     pub async fn gap_changed(&self) {
@@ -51,7 +46,7 @@ impl Queues {
         tokio::select! { () = self.metrics.gap_changed() => {}, () = profiles.gap_changed() => {} }
     }
 
-    /// Makes the senders try what is left once, and return.
+    /// Makes the senders try what is left a few times, and return.
     pub fn close(&self) {
         self.profiles.iter().chain([&self.metrics]).for_each(Queue::close);
     }
@@ -65,7 +60,8 @@ pub fn start(
 ) -> anyhow::Result<(Queues, impl Future<Output = ()> + use<>)> {
     let collector = Collector::from_environment(Signal::Metrics)?;
     let attributes = node.attributes.clone().into_iter().map(|it| KeyValue::new(it.0, it.1));
-    collector.export_own_metrics("podpmu-agent", node.name.clone(), attributes.collect())?;
+    let own =
+        collector.export_own_metrics("podpmu-agent", node.name.clone(), attributes.collect())?;
     let (metrics, metrics_sender) = sender::pair(Transport(collector));
     let collector =
         with_profiles.then(|| Collector::from_environment(Signal::Profiles)).transpose()?;
@@ -73,6 +69,7 @@ pub fn start(
     let send_profiles =
         futures_util::future::OptionFuture::from(profiles_sender.map(|it| it.run()));
     Ok((Queues { metrics, profiles }, async {
-        tokio::join!(metrics_sender.run(), send_profiles).0
+        tokio::join!(metrics_sender.run(), send_profiles);
+        own.finish().await;
     }))
 }

@@ -65,6 +65,11 @@ impl Failure {
         )
     }
 
+    /// As from a login page, or from an ingress that sends every path to some application.
+    pub fn web_page() -> Self {
+        Self::new(Next::Retry(Duration::ZERO), "it answered with a web page", CHECK_ADDRESS)
+    }
+
     pub fn of_grpc(status: &tonic::Status) -> Self {
         // Only a status that tonic made from a connection's error has a source.
         if let Some(error) = std::error::Error::source(status) {

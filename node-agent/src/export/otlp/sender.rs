@@ -17,8 +17,10 @@ use crate::export::Health;
 
 /// Well under gRPC's usual 4 MiB, and under the 1 MiB of a stock nginx.
 const MAX_REQUEST_BYTES: usize = 256 << 10;
-/// Reports that may wait besides two for each live workload: those of containers that have ended.
-const BACKLOG: usize = 2048;
+/// How many containers that have ended may wait. Like the live ones, each has a first and a last report.
+const MAX_ENDED: usize = 2048;
+/// Nothing makes up for the last totals.
+const LAST_TRIES: usize = 4;
 const PROFILES_BACKLOG_BYTES: usize = 8 << 20;
 const ENABLE_PROFILES: &str = "Give the Collector a pipeline for profiles, and the feature gate \
     service.profilesSupport, or point OTEL_EXPORTER_OTLP_PROFILES_ENDPOINT elsewhere. Metrics go on.";
@@ -31,6 +33,8 @@ struct Shared {
     gap: RefCell<Option<Gap>>,
     gap_changed: Notify,
     closing: Cell<bool>,
+    /// A later request that arrives does not undo that.
+    lost_while_closing: Cell<bool>,
     health: Health,
 }
 
@@ -51,6 +55,7 @@ pub fn pair(transport: Transport) -> (Queue, Sender) {
         gap: RefCell::default(),
         gap_changed: Notify::new(),
         closing: Cell::new(false),
+        lost_while_closing: Cell::new(false),
         health: Health::new(),
     });
     // Requests of profiles cannot be joined, since each has its own dictionary.
@@ -73,7 +78,7 @@ impl Queue {
     }
 
     pub fn limit(&self, live_workloads: usize) {
-        self.truncate(2 * live_workloads + BACKLOG);
+        self.truncate(2 * (live_workloads + MAX_ENDED));
     }
 
     fn truncate(&self, limit: usize) {
@@ -88,11 +93,15 @@ impl Queue {
         self.0.gap.borrow().clone()
     }
 
+    pub fn is_failing(&self) -> bool {
+        self.0.lost_while_closing.get() || self.gap().is_some_and(|it| it.reason == EXPORT_FAILING)
+    }
+
     pub async fn gap_changed(&self) {
         self.0.gap_changed.notified().await;
     }
 
-    /// Makes the sender try what is left once, and return.
+    /// Makes the sender try what is left a few times, and return.
     pub fn close(&self) {
         self.0.closing.set(true);
         self.0.wake.notify_one();
@@ -109,18 +118,18 @@ fn backoff() -> ExponentialBackoff {
 impl Sender {
     pub async fn run(mut self) {
         let mut delays = backoff();
-        loop {
-            let last_try = self.shared.closing.get();
+        while !self.shared.closing.get() {
             match self.send_waiting().await {
-                _ if last_try => return,
                 None => {
                     delays = backoff();
                     self.shared.wake.notified().await;
                 }
-                Some(asked) => {
-                    self.pause(asked.min(MAX_PAUSE), delays.next().unwrap_or(MAX_PAUSE)).await
-                }
+                Some(asked) => self.pause(asked, delays.next().unwrap_or(MAX_PAUSE)).await,
             }
+        }
+        let mut delays = backoff().take(LAST_TRIES - 1);
+        while let Some((asked, own)) = self.send_waiting().await.zip(delays.next()) {
+            tokio::time::sleep(asked.max(own)).await;
         }
     }
 
@@ -131,8 +140,10 @@ impl Sender {
                 self.shared.wake.notified().await;
             }
         };
-        let (_closed_or_waited, ()) =
-            tokio::join!(tokio::time::timeout(own, closed), tokio::time::sleep(asked));
+        let (_closed_or_waited, ()) = tokio::join!(
+            tokio::time::timeout(own, closed),
+            tokio::time::sleep(asked.min(MAX_PAUSE))
+        );
     }
 
     /// Sends until nothing waits, or returns the pause that a failure asks for.
@@ -151,6 +162,8 @@ impl Sender {
                     outbox.finish(&batch);
                     let rejection = answer.partial_success.filter(|it| it.rejected_data_points > 0);
                     let cause = rejection.map(|it| {
+                        self.shared.health.rejected(it.rejected_data_points.unsigned_abs());
+                        self.note_loss();
                         format!("it rejected some data: {}", printable(&it.error_message, 300))
                     });
                     self.set_gap(cause.map(|cause| (cause, CHECK_COLLECTOR)));
@@ -176,7 +189,14 @@ impl Sender {
             }
             outbox.finish(&batch);
             self.shared.health.dropped("refused", batch.len());
+            if !lacks_profiles {
+                self.note_loss();
+            }
         }
+    }
+
+    fn note_loss(&self) {
+        self.shared.lost_while_closing.set(self.shared.closing.get());
     }
 
     /// The first cause stands for as long as the remedy is the same, since causes can hold

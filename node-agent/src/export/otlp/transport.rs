@@ -1,10 +1,6 @@
 //! Sends one encoded request, over gRPC or HTTP.
 
-use std::io::Write;
-
 use bytes::{BufMut, Bytes};
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, USER_AGENT};
 use http::uri::PathAndQuery;
 use http::{HeaderValue, Request};
@@ -17,6 +13,7 @@ use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
 
 use super::reply::Failure;
+use crate::export::gzip;
 
 /// The answer to profiles has the same fields as that to metrics.
 pub struct Transport(pub Collector);
@@ -66,20 +63,19 @@ impl Transport {
         if self.0.settings.gzip {
             request.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
             *request.body_mut() =
-                gzip(request.body()).map_err(|error| Failure::unreachable(&error))?;
+                gzip(request.body()).map_err(|error| Failure::unreachable(&error))?.into();
         }
         let response = client.send(request).await.map_err(|error| Failure::unreachable(&*error))?;
         if !response.status().is_success() {
             return Err(Failure::of_http(response.status(), response.headers(), response.body()));
         }
+        // Some servers that take OTLP answer with nothing, or in JSON.
+        let kind = response.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
+        if kind.is_some_and(|it| it.starts_with(b"text/html")) && !response.body().is_empty() {
+            return Err(Failure::web_page());
+        }
         Ok(Answer::decode(response.into_body()).unwrap_or_default())
     }
-}
-
-pub fn gzip(bytes: &[u8]) -> std::io::Result<Bytes> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(bytes)?;
-    Ok(encoder.finish()?.into())
 }
 
 /// A gRPC codec for requests that are encoded already.

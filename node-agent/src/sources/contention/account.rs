@@ -2,6 +2,9 @@
 
 use std::rc::Rc;
 
+use podpmu_pmu::waits::BUCKETS;
+
+use super::Exposure;
 use super::waits::{Neighbour, Waits};
 use crate::export::{Metric, Point};
 use crate::sources::kinds::{DELAY, THROTTLED, WAIT};
@@ -18,6 +21,14 @@ impl Default for Common {
         let series =
             [(&DELAY, ""), (&THROTTLED, ""), (&WAIT, "self"), (&WAIT, "system"), (&WAIT, "rest")];
         Self(series.map(|(kind, by)| Metric::of_kind(kind, ["", by])))
+    }
+}
+
+impl Common {
+    /// For an interval in which no wait was timed.
+    pub fn unmeasured(&self, time: u64) -> Point<'_> {
+        let (metric, coverage) = (&self.0[0], Some(0.0));
+        Point { metric, start: time, time, total: None, previous: None, coverage, buckets: &[] }
     }
 }
 
@@ -38,9 +49,11 @@ pub struct WaitAccount {
     start: u64,
     /// The time of the last report, and its totals of the common metrics.
     reported: Option<(u64, [u64; 5])>,
-    reported_buckets: [u64; 16],
+    reported_buckets: [u64; BUCKETS],
     /// When the interval began. Times are Unix nanoseconds.
-    pub opened: u64,
+    opened: u64,
+    exposure: Exposure,
+    was_thinned: bool,
 }
 
 impl WaitAccount {
@@ -50,8 +63,28 @@ impl WaitAccount {
             seats: Vec::new(),
             start: now,
             reported: None,
-            reported_buckets: [0; 16],
+            reported_buckets: [0; BUCKETS],
             opened: now,
+            exposure: Exposure::default(),
+            was_thinned: false,
+        }
+    }
+
+    /// Begins an interval after a time in which it was not wanted.
+    pub fn reopen(&mut self, time: u64, exposure: Exposure) {
+        (self.opened, self.exposure) = (self.opened.max(time), exposure);
+    }
+
+    /// The share of the time since the last call in which waits were timed, while that is not
+    /// all of it and once more.
+    pub fn coverage(&mut self, now: Exposure) -> Option<f64> {
+        let before = std::mem::replace(&mut self.exposure, now);
+        let (timed, paused) =
+            (now.timed.saturating_sub(before.timed), now.paused.saturating_sub(before.paused));
+        let was_thinned = std::mem::replace(&mut self.was_thinned, !paused.is_zero());
+        match self.was_thinned {
+            true => Some(timed.div_duration_f64(timed + paused)),
+            false => was_thinned.then_some(1.0),
         }
     }
 
@@ -154,7 +187,7 @@ mod tests {
 
     fn wait_for(account: &mut WaitAccount, pod: usize, nanos: u64) {
         let who = Neighbour { uid: pod.to_string(), ..Neighbour::default() };
-        account.waits.add(Entry::Held(&Holder::Neighbour(who.into()), nanos));
+        account.waits.add(Entry::Held(&Holder::Neighbour(who.into()), nanos), 1.0);
     }
 
     fn seated(account: &WaitAccount) -> String {

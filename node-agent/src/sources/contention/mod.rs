@@ -7,20 +7,28 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use podpmu_crds::Gap;
+use podpmu_pmu::Cost;
 use podpmu_pmu::cgroup::CgroupId;
-use podpmu_pmu::counters::{MAX_WATCHED, WaitMeter, WaitReading};
+use podpmu_pmu::waits::{MAX_WATCHED, WaitMeter, WaitReading};
 use podpmu_pmu::{Problem, Reason};
 
 pub use self::account::{Common, MAX_SUSPECTS, WaitAccount};
 pub use self::waits::{Entry, Holder, Neighbour, Waits};
 use super::counters::CounterSource;
+use crate::budget::Pace;
 use crate::plan::{Rule, gap};
 
 /// How often the kernel's ledger is emptied, usually and when it is filling up.
 const READS: Duration = Duration::from_secs(5);
 const CROWDED_READS: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
+/// For how long waits have been timed, and for how long the budget has paused that.
+#[derive(Clone, Copy, Default)]
+pub struct Exposure {
+    timed: Duration,
+    paused: Duration,
+}
+
 pub struct Contention {
     /// Absent while no rule wants it.
     meter: Option<Result<WaitMeter, Problem>>,
@@ -28,6 +36,25 @@ pub struct Contention {
     watched: HashMap<CgroupId, bool>,
     pub metrics: Common,
     pub due: Option<Instant>,
+    is_paused: bool,
+    /// How many waits each of the unread ones stands for.
+    pub weight: f64,
+    /// As of the last change of pace.
+    exposure: (Instant, Exposure),
+}
+
+impl Default for Contention {
+    fn default() -> Self {
+        Self {
+            meter: None,
+            watched: HashMap::default(),
+            metrics: Common::default(),
+            due: None,
+            is_paused: false,
+            weight: 1.0,
+            exposure: (Instant::now(), Exposure::default()),
+        }
+    }
 }
 
 impl Contention {
@@ -36,7 +63,7 @@ impl Contention {
         let is_wanted = rules.iter().any(Rule::times_waits);
         let cpus = Vec::from_iter(counters.cpus.iter().map(|it| it.in_zone(0)));
         if !is_wanted || self.meter().is_none_or(|it| it.cpus != cpus) {
-            *self = Self::default();
+            *self = Self { exposure: (Instant::now(), self.exposure()), ..Self::default() };
             self.meter = is_wanted.then(|| counters.counters.wait_meter(&cpus));
             self.due = self.meter().map(|_| Instant::now() + CROWDED_READS);
         }
@@ -44,6 +71,37 @@ impl Contention {
 
     fn meter(&self) -> Option<&WaitMeter> {
         self.meter.as_ref()?.as_ref().ok()
+    }
+
+    pub fn pace(&self) -> Option<Pace> {
+        self.meter()
+            .map(|_| if self.is_paused { Pace::Paused } else { Pace::Weighted(self.weight) })
+    }
+
+    /// Call it after a read.
+    pub fn set_pace(&mut self, pace: Pace, may_detach: bool) {
+        self.exposure = (Instant::now(), self.exposure());
+        let Some(Ok(meter)) = &mut self.meter else { return };
+        match pace {
+            Pace::Weighted(weight) => {
+                (self.is_paused, self.weight) = (self.is_paused && !meter.resume(), weight)
+            }
+            Pace::Paused => {
+                meter.pause(may_detach);
+                self.is_paused = true;
+            }
+        }
+    }
+
+    pub fn exposure(&self) -> Exposure {
+        let (since, mut exposure) = self.exposure;
+        *(if self.is_paused { &mut exposure.paused } else { &mut exposure.timed }) +=
+            since.elapsed();
+        exposure
+    }
+
+    pub fn take_cost(&mut self) -> Option<Cost> {
+        Some(self.meter.as_mut()?.as_mut().ok()?.take_cost())
     }
 
     /// Says whether their waits are timed from now on.

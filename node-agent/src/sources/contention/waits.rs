@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use podpmu_pmu::counters::Delays;
+use podpmu_pmu::waits::{BUCKETS, Delays};
 
 /// Who had the CPU.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,7 +35,7 @@ pub struct Waits {
     pub rest: u64,
     pub neighbours: HashMap<Rc<Neighbour>, u64>,
     pub delay_sum: u64,
-    pub delay_buckets: [u64; 16],
+    pub delay_buckets: [u64; BUCKETS],
 }
 
 /// A piece of a read.
@@ -46,22 +46,21 @@ pub enum Entry<'a> {
 }
 
 impl Waits {
-    pub fn add(&mut self, entry: Entry<'_>) {
+    /// The entry stands for `weight` times as much.
+    pub fn add(&mut self, entry: Entry<'_>, weight: f64) {
+        let add = |sum: &mut u64, more: u64| *sum += (more as f64 * weight).round() as u64;
         match entry {
-            Entry::Held(Holder::Own, nanos) => self.own += nanos,
-            Entry::Held(Holder::System, nanos) => self.system += nanos,
-            Entry::Held(Holder::Rest, nanos) => self.rest += nanos,
+            Entry::Held(Holder::Own, nanos) => add(&mut self.own, nanos),
+            Entry::Held(Holder::System, nanos) => add(&mut self.system, nanos),
+            Entry::Held(Holder::Rest, nanos) => add(&mut self.rest, nanos),
             Entry::Held(Holder::Neighbour(it), nanos) => {
-                *self.neighbours.entry(Rc::clone(it)).or_default() += nanos
+                add(self.neighbours.entry(Rc::clone(it)).or_default(), nanos)
             }
             Entry::Delays(delays) => {
-                self.throttled += delays.throttled;
-                self.rest += delays.unexplained;
-                self.delay_sum += delays.sum;
-                self.delay_buckets
-                    .iter_mut()
-                    .zip(delays.buckets)
-                    .for_each(|(sum, count)| *sum += count);
+                add(&mut self.throttled, delays.throttled);
+                add(&mut self.rest, delays.unexplained);
+                add(&mut self.delay_sum, delays.sum);
+                self.delay_buckets.iter_mut().zip(delays.buckets).for_each(|it| add(it.0, it.1));
             }
         }
     }

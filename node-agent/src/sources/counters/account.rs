@@ -31,6 +31,7 @@ struct Series {
     total: u64,
     /// The time and total of the last report.
     reported: Option<(u64, u64)>,
+    was_thinned: bool,
 }
 
 #[derive(Default)]
@@ -66,7 +67,9 @@ impl Account {
             let inputs = counted.recipe.inputs().map(input).collect();
             self.active.push(match before {
                 Some(before) => Series { counted, inputs, ..before },
-                None => Series { counted, inputs, start, total: 0, reported: None },
+                None => {
+                    Series { counted, inputs, start, total: 0, reported: None, was_thinned: false }
+                }
             });
         }
         self.active.sort_by(|a, b| a.counted.metric.name.cmp(&b.counted.metric.name));
@@ -146,8 +149,12 @@ impl Series {
             }
             None => {}
         }
-        let coverage =
-            (self.counted.hardware && enabled > 0).then(|| running as f64 / enabled as f64);
+        // A software event has one only while the budget thins it, and once more to end that.
+        let is_thinned = !self.counted.hardware && running < enabled;
+        let was_thinned = std::mem::replace(&mut self.was_thinned, is_thinned);
+        let coverage = ((self.counted.hardware && enabled > 0) || is_thinned)
+            .then(|| running as f64 / enabled as f64)
+            .or(was_thinned.then_some(1.0));
         let point = Point {
             metric: &self.counted.metric,
             start: self.start,

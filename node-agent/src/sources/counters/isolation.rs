@@ -1,6 +1,7 @@
 //! Notices a workload that runs on isolated CPUs, where it is not counted. Its totals would be a
 //! part only, so they are left out.
 
+use podpmu_pmu::counters::Delta;
 use podpmu_pmu::{Problem, Reason};
 
 /// The scheduler's clock and ours differ a little, mostly at each switch.
@@ -18,19 +19,27 @@ pub enum Seen {
 #[derive(Default)]
 pub struct Audit {
     /// CPU time that was counted since the last verdict.
-    pub counted: u64,
+    counted: u64,
+    /// Whether that is scaled up from a part of the time, and so may be far off.
+    is_scaled: bool,
     /// The scheduler's total at the last verdict.
     pub scheduled: Option<u64>,
     pub seen: Seen,
 }
 
 impl Audit {
+    pub fn add(&mut self, clock: Delta) {
+        self.counted += clock.count;
+        self.is_scaled |= clock.running < clock.enabled;
+    }
+
     /// `scheduled` is absent once the cgroup has gone, or where the scheduler keeps no account.
     pub fn judge(&mut self, scheduled: Option<u64>) -> Seen {
         let counted = std::mem::take(&mut self.counted);
+        let margin = if std::mem::take(&mut self.is_scaled) { 2 * counted } else { counted / 4 };
         let due = scheduled.zip(std::mem::replace(&mut self.scheduled, scheduled));
         match due.map(|(now, before)| now.saturating_sub(before)) {
-            Some(due) if due > counted + counted / 4 + SLACK_NANOS => self.seen = Seen::Elsewhere,
+            Some(due) if due > counted + margin + SLACK_NANOS => self.seen = Seen::Elsewhere,
             None if self.seen == Seen::Elsewhere => {}
             Some(_) if self.seen == Seen::Elsewhere && counted < SLACK_NANOS => {}
             _ if counted > 0 => self.seen = Seen::OnCountedCpus,

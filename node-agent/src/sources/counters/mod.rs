@@ -14,6 +14,7 @@ use podpmu_pmu::cgroup::CgroupId;
 use podpmu_pmu::counters::{Backend, Counters, EventId, Placement, Sink, trial};
 use podpmu_pmu::cpus::{self, Cpu};
 use podpmu_pmu::events::{Catalog, Encoding, Pmu, parse};
+use podpmu_pmu::lacks_descriptors;
 use podpmu_pmu::topology::Topology;
 use podpmu_pmu::{Problem, monotonic_nanos};
 
@@ -26,7 +27,7 @@ use crate::discovery::is_container;
 use crate::export::Metric;
 use crate::plan::{Machine, Plan, Rule, Wants, add_gap, gap, plan};
 
-/// How soon to plan again while another tool holds counters.
+/// How soon to plan again while another tool holds counters, or descriptors have run out.
 const RETRY: Duration = Duration::from_secs(5);
 /// Intel's top-down metrics are fractions in eight bits, which grow coarse unless they are read.
 const TOPDOWN_READS: Duration = Duration::from_secs(5);
@@ -37,6 +38,8 @@ pub struct CounterSource {
     pub plan: Plan,
     /// Those that are counted on.
     pub cpus: Vec<Cpu>,
+    /// Whether there are others, which must not be interrupted.
+    pub spares_cpus: bool,
     /// Empty unless a rule needs it.
     pub topology: Topology,
     /// By position in the plan's series.
@@ -90,6 +93,7 @@ impl CounterSource {
             settings,
             plan: Plan::default(),
             cpus: Vec::new(),
+            spares_cpus: false,
             topology: Topology::default(),
             counted: BTreeMap::new(),
             isolation: None,
@@ -133,17 +137,19 @@ impl CounterSource {
                     format!("nothing is counted on the isolated CPUs {}", spared.join(","));
                 (plan.add_unreported(clock, &self.plan), gap(&isolation::left_out(message), None))
             });
-        self.cpus = cpus.unwrap_or_default();
-        let placements = self.counters.set_plan(&plan.groups, &self.cpus);
+        let knows_cpus = cpus.is_ok();
+        (self.cpus, self.spares_cpus) = (cpus.unwrap_or_default(), !spared.is_empty());
+        let placements = self.counters.set_plan(&plan.groups, &plan.tiers(rules), &self.cpus);
         self.plan = plan;
         self.vitals
             .watch(self.plan.counters().filter(|it| it.encoding.needs_counter()).map(|it| it.id));
         self.describe_series(&placements);
 
         self.planned_at = Instant::now();
-        let is_busy =
-            self.plan.grants.iter().flat_map(|it| &it.gaps).any(|it| it.reason == "CountersBusy");
-        self.replan_at = is_busy.then(|| self.planned_at + RETRY);
+        let mut gaps = self.plan.grants.iter().flat_map(|it| &it.gaps);
+        let may_pass =
+            !knows_cpus || gaps.any(|it| it.reason == "CountersBusy") || lacks_descriptors();
+        self.replan_at = may_pass.then(|| self.planned_at + RETRY);
         let has_topdown = self.plan.counters().any(|it| it.encoding.leader().is_some());
         self.read_at = has_topdown.then(|| self.planned_at + TOPDOWN_READS);
     }

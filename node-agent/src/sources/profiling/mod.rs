@@ -11,7 +11,6 @@ mod chain;
 mod collect;
 mod files;
 mod maps;
-mod markers;
 mod names;
 mod owners;
 mod processes;

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
 use podpmu_pmu::cgroup::{CgroupId, Tree};
-use podpmu_pmu::resctrl::{Feature, Group, Resctrl, Value, no_rmid, thread_is_alive};
-use podpmu_pmu::{Problem, Reason};
+use podpmu_pmu::resctrl::{Feature, Group, Resctrl, Value, no_rmid};
+use podpmu_pmu::{Problem, Reason, machine, threads};
 
 use super::census::{Census, Placement};
 use super::watch::Watch;
@@ -169,7 +169,7 @@ fn survey(
     let members = census.audit(fs, key);
     if !members.is_empty() {
         let now: HashSet<_> = threads_of(book, tree).into_iter().collect();
-        if members.into_iter().any(|it| !now.contains(&it) && thread_is_alive(it)) {
+        if members.into_iter().any(|it| !now.contains(&it) && threads::is_alive(it)) {
             let remedy =
                 "The agent makes it anew. Select no cgroup that starts processes for others.";
             return Err(Problem::new(
@@ -186,8 +186,8 @@ fn survey(
         }
         let now: HashSet<_> = threads_of(book, tree).into_iter().collect();
         threads.retain(|it| now.contains(it));
-        found =
-            census.place(key, is_its_own, &threads, |it| !now.contains(&it) && thread_is_alive(it));
+        found = census
+            .place(key, is_its_own, &threads, |it| !now.contains(&it) && threads::is_alive(it));
     }
     match found {
         // It has ended, or has not begun.
@@ -244,9 +244,13 @@ impl Held {
         }
         for (group, created) in new {
             self.groups.entry(group.clone()).or_insert_with(|| {
-                // Counters need not start at zero. A new group's does if it is not available yet.
+                // Counters need not start at zero. A new group's does if it is not available yet,
+                // except where an old kernel leaves it the total of the RMID's last holder.
                 let baseline = |value| {
-                    if value == Value::Unavailable && created.is_some() {
+                    if value == Value::Unavailable
+                        && created.is_some()
+                        && !machine::kernel_is_older_than([6, 1])
+                    {
                         Value::Bytes(0)
                     } else {
                         value

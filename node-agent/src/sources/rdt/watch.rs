@@ -10,6 +10,10 @@ use crate::sources::books::Flow;
 /// A new group's occupancy counts once it has grown by no more than a twentieth in this time.
 const FILL_SPAN: Duration = Duration::from_secs(3);
 
+/// More than any socket moves in the longest interval. When an AMD counter starts anew, many kernels
+/// take that for an overflow, and add four times this.
+const MAX_STEP: u64 = 1 << 48;
+
 pub struct Watch {
     pub traffic: BTreeMap<u32, Traffic>,
     /// While it is filling: when its occupancy was last compared, and what it was in how many domains.
@@ -44,7 +48,7 @@ pub struct Traffic {
 /// The difference, if both ends are known and the counter was not reset.
 fn step(last: &mut Option<u64>, value: Value) -> Option<u64> {
     match value {
-        Value::Bytes(now) => now.checked_sub(last.replace(now)?),
+        Value::Bytes(now) => now.checked_sub(last.replace(now)?).filter(|&it| it < MAX_STEP),
         Value::Unavailable => None,
         Value::Unassigned | Value::Absent => last.take().and(None),
     }
@@ -115,6 +119,12 @@ mod tests {
             ]),
             [vec![], vec![("local", 120), ("remote", 0)], vec![("local", 10), ("remote", 70)]]
         );
+    }
+
+    #[test]
+    fn a_false_overflow_gives_nothing() {
+        let values = [900, 1 << 50, (1 << 50) + 70].map(|it| (Absent, Bytes(it)));
+        assert_eq!(flows(&values), [vec![], vec![("", 70)]]);
     }
 
     #[test]

@@ -79,7 +79,7 @@ fn run(options: &Options, containers: usize) {
             results.push(Round {
                 cpu_millis: (own.cpu_seconds("tool") - before) * 1e3 / f64::from(options.intervals),
                 resident_mib: mib(running.resident_bytes()),
-                maps_mib: mib(running.bpf_map_bytes()),
+                maps_mib: mib(running.map_bytes()),
                 descriptors: running.descriptors() as f64,
                 switch_nanos: switch_nanos(&cgroups, &paths),
             });

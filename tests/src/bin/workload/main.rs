@@ -71,6 +71,8 @@ enum Work {
     Tick,
     /// Spin, move to another cgroup, and spin there
     Hop { before_millis: u64, to: PathBuf, after_millis: u64 },
+    /// For each line of input, which has a number and a cgroup, go there, fault so many pages in, and come back
+    Visit { home: PathBuf },
     /// Pass a byte to and from a peer in that cgroup, and print the nanoseconds for one switch
     PingPong { peer: PathBuf, round_trips: u32 },
     /// The peer
@@ -134,6 +136,17 @@ fn main() -> Result<()> {
             spin(before_millis);
             join(to)?;
             spin(after_millis);
+        }
+        Work::Visit { home } => {
+            for line in std::io::stdin().lines() {
+                let line = line?;
+                let (pages, cgroup) = line.split_once(' ').context("no cgroup")?;
+                let pages = pages.parse()?;
+                join(cgroup.into())?;
+                drop(memory::touch(pages)?);
+                join(home.clone())?;
+                println!("{line}");
+            }
         }
         Work::PingPong { peer, round_trips } => ping_pong(peer, round_trips)?,
         Work::Echo => {

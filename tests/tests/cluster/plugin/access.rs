@@ -95,8 +95,8 @@ pub fn says_what_is_in_the_way(plugin: &Plugin<'_>) {
     ] {
         plugin.refuses(line, cause);
     }
-    plugin.lab.kubectl(&format!("annotate node {} podpmu.io/paused=true", node_name()));
+    plugin.lab.kubectl(&format!("annotate --overwrite node {} podpmu.io/paused=true", node_name()));
     until("the pause", || !plugin.command("top").output().unwrap().status.success());
     plugin.refuses("why hostile", "the node is paused");
-    plugin.lab.kubectl(&format!("annotate node {} podpmu.io/paused-", node_name()));
+    plugin.lab.kubectl(&format!("annotate --overwrite node {} podpmu.io/paused-", node_name()));
 }

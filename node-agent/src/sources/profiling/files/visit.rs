@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 
 use foldhash::HashMap;
 use podpmu_pmu::cgroup::Extent;
-use podpmu_pmu::process::{self, MappedFile, Root};
+use podpmu_pmu::process::{MappedFile, Root};
+use podpmu_pmu::threads;
 
 use super::Shelf;
 use crate::sources::profiling::bin::Bin;
@@ -74,7 +75,7 @@ impl Visit<'_> {
 
     pub fn open_perf_map(&mut self, pid: u32) -> Option<File> {
         if let Some((inner, root)) =
-            process::inner_id(pid).and_then(|it| Some((it, self.note(Root::of(pid))?)))
+            threads::inner_id(pid).and_then(|it| Some((it, self.note(Root::of(pid))?)))
         {
             if self.keys.inner_ids.len() >= MAX_INNER_IDS {
                 self.keys.inner_ids.clear();

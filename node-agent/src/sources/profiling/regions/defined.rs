@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use podpmu_crds::{EventStatus, Region};
-use podpmu_pmu::counters::{EventId, Marker};
+use podpmu_pmu::counters::EventId;
+use podpmu_pmu::regions::Marker;
 
 use crate::export::Metric;
 use crate::plan::{Name, Part, Recipe};

@@ -1,6 +1,7 @@
 //! Counts calls and events between two markers, for each container.
 
 mod defined;
+mod markers;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -8,14 +9,14 @@ use std::rc::Rc;
 
 use podpmu_crds::{Gap, Region};
 use podpmu_pmu::cgroup::CgroupId;
-use podpmu_pmu::counters::{MAX_REGIONS, RegionMeter};
 use podpmu_pmu::events::Catalog;
+use podpmu_pmu::regions::{MAX_REGIONS, RegionMeter};
 use podpmu_pmu::{Problem, Reason};
 
 use self::defined::Defined;
+use self::markers::Markers;
 use self::watch::{Reach, Watch};
 use super::files::{Door, Files};
-use super::markers::Markers;
 use super::processes::Processes;
 use crate::export::Point;
 use crate::plan::{Rule, add_gap, gap, only_for_the_cluster};

@@ -5,14 +5,15 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use podpmu_pmu::cgroup::CgroupId;
-use podpmu_pmu::counters::{Delta, RegionMeter};
+use podpmu_pmu::counters::Delta;
+use podpmu_pmu::regions::RegionMeter;
 use podpmu_pmu::{Problem, Reason, monotonic_nanos};
 
 use super::defined::{Defined, call_counter};
+use super::markers::{Markers, Place, Probes};
 use crate::export::unix_nanos;
 use crate::sources::counters::Account;
 use crate::sources::profiling::files::{Door, Files};
-use crate::sources::profiling::markers::{Markers, Place, Probes};
 use crate::sources::profiling::processes::Processes;
 
 const SECOND: Duration = Duration::from_secs(1);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR Apache-2.0
-// Which slot each cgroup's work is charged to. The tracker and the meter share one such map.
+// Which slot each cgroup's work is charged to. All but the regions share the tracker's map.
 #pragma once
 
 #include "kernel.h"
@@ -12,7 +12,8 @@
 
 struct owner {
     __u32 slot; // 0: not counted
-    __u32 leaf; // cgroups below it have no entries, and belong to it
+    __u16 leaf; // cgroups below it have no entries, and belong to it
+    __u16 tier; // it is counted while this is below the level
 };
 
 struct {
@@ -64,11 +65,11 @@ static __always_inline struct owner *inherited_owner(__u64 address, __u64 *id) {
     return 0;
 }
 
-static __always_inline __u32 slot_of(__u64 cgroup, __u64 id) {
+static __always_inline __u32 slot_of(__u64 cgroup, __u64 id, __u32 level) {
     struct owner *owner = bpf_map_lookup_elem(&owners, &id);
     if (!owner && id != ROOT_ID)
         owner = inherited_owner(cgroup, &id);
-    __u32 slot = owner ? owner->slot : 0;
+    __u32 slot = owner && owner->tier < level ? owner->slot : 0;
     return slot < slot_count ? slot : 0;
 }
 

@@ -1,5 +1,7 @@
 //! Loads `regions.bpf.c` for one plan, and reads its rows.
 
+mod probe;
+
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::rc::Rc;
@@ -9,9 +11,9 @@ use foldhash::HashMap;
 use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
 use libbpf_rs::{Link, MapCore, MapFlags, MapHandle};
 
-use super::layout::{Layout, SharedGroup, cpu_span, install};
-use super::probe::Marker;
-use super::tracker::Owner;
+pub use self::probe::{Marker, Probe};
+use crate::bpf::layout::{Layout, SharedGroup, cpu_span, install};
+use crate::bpf::tracker::Owner;
 use crate::cgroup::{CgroupId, Version};
 use crate::counters::scale::Scaler;
 use crate::counters::{Delta, EventId};
@@ -56,13 +58,13 @@ pub struct RegionMeter {
 }
 
 impl RegionMeter {
-    pub(super) fn load(
+    pub(crate) fn load(
         version: Version,
         regions: usize,
         groups: Vec<Rc<SharedGroup>>,
         cpus: &[Cpu],
     ) -> libbpf_rs::Result<Self> {
-        let layout = Layout::of(groups.iter().map(|it| &it.group));
+        let layout = Layout::of(groups.iter().map(|it| &it.group), &Default::default());
         let names =
             Vec::from_iter((0..regions).map(|it| [format!("start_{it}"), format!("end_{it}")]));
         let mut storage = MaybeUninit::uninit();
@@ -84,7 +86,6 @@ impl RegionMeter {
             constants.region_count = regions as u32;
             constants.width = layout.width as u32;
             constants.counter_count = layout.timed.len() as u32;
-            constants.wants_clock = layout.wants_clock().into();
             constants.is_timed = layout.is_timed();
         }
         let loaded = open.load()?;
@@ -109,7 +110,7 @@ impl RegionMeter {
         })
     }
 
-    pub(super) fn fits(&self, regions: usize, groups: &[Rc<SharedGroup>]) -> bool {
+    pub(crate) fn fits(&self, regions: usize, groups: &[Rc<SharedGroup>]) -> bool {
         self.markers.len() == regions
             && self.groups.iter().map(Rc::as_ptr).eq(groups.iter().map(Rc::as_ptr))
     }
@@ -131,7 +132,7 @@ impl RegionMeter {
             (0..self.markers.len()).for_each(|region| self.skip(workload, region));
         }
         self.held.get_mut(&workload).is_some_and(|(slot, known, _)| {
-            let owner = Owner { slot: *slot, leaf: true };
+            let owner = Owner { slot: *slot, leaf: true, tier: 0 };
             cgroups.clone_into(known);
             cgroups.iter().all(|&id| owner.store(id, &self.owners).is_ok())
         })

@@ -14,7 +14,8 @@ enum { CLOCK, SWITCHES, FIRST_COUNTER };
 // The verifier knows these, and so removes the code for whatever the plan does not use.
 const volatile __u32 counter_count;
 const volatile __u8 is_timed[MAX_COUNTERS];
-const volatile __u8 wants_clock;
+const volatile __u8 tiers[MAX_COUNTERS];
+const volatile __u32 width;
 
 // Index: cpu * counter_count + counter.
 struct {
@@ -26,14 +27,18 @@ struct {
 // What to do with each reading. A failed one is a small negative number.
 static __always_inline void advance(__u64 *row, __u64 *last, __u32 column, __u64 now);
 
-static __always_inline void read_counters(__u64 *row, __u64 *last, __u32 cpu) {
-    if (wants_clock)
-        advance(row, last, CLOCK, bpf_ktime_get_ns());
+// Leaves out the counters whose tier is not below the level, which is at least 1.
+static __always_inline void read_counters(__u64 *row, __u64 *last, __u32 cpu, __u32 level) {
+    advance(row, last, CLOCK, bpf_ktime_get_ns());
     __u32 column = FIRST_COUNTER;
 #pragma unroll
     for (__u32 i = 0; i < MAX_COUNTERS; i++) {
         if (i >= counter_count)
             break;
+        if (tiers[i] && tiers[i] >= level) {
+            column += is_timed[i] ? 3 : 1;
+            continue;
+        }
         __u32 index = cpu * counter_count + i;
         if (!is_timed[i]) {
             advance(row, last, column++, bpf_perf_event_read(&counters, index));

@@ -14,7 +14,7 @@ struct notice {
     // Only CREATED goes on past here.
     __u64 parent;
     __u64 time;
-    char name[256];
+    char name[256]; // sent up to its end
 };
 #define SHORT_NOTICE 16
 
@@ -65,24 +65,24 @@ int on_mkdir(__u64 *args) {
     if (!above || above->leaf)
         return 0;
 
-    // Reserve first: a slot that user space never hears of would be lost for good.
-    struct notice *notice = bpf_ringbuf_reserve(&notices, sizeof(*notice), 0);
-    if (!notice) {
-        note_overflow();
-        return 0;
-    }
-    id = cgroup->kn->id;
     struct owner owner = {0};
     bpf_map_pop_elem(&spare_slots, &owner.slot);
+    id = cgroup->kn->id;
     long refused = bpf_map_update_elem(&owners, &id, &owner, BPF_ANY);
 
-    notice->kind = CREATED;
-    notice->number = owner.slot;
-    notice->id = id;
-    notice->parent = cgroup->self.parent->cgroup->kn->id;
-    notice->time = refused || !owner.slot ? 0 : bpf_ktime_get_ns();
-    bpf_probe_read_kernel_str(notice->name, sizeof(notice->name), BPF_CORE_READ(cgroup, kn, name));
-    bpf_ringbuf_submit(notice, 0);
+    struct notice notice = {.kind = CREATED, .number = owner.slot, .id = id};
+    notice.parent = cgroup->self.parent->cgroup->kn->id;
+    notice.time = refused || !owner.slot ? 0 : bpf_ktime_get_ns();
+    __u64 length = bpf_probe_read_kernel_str(notice.name, sizeof(notice.name),
+                                             BPF_CORE_READ(cgroup, kn, name));
+    if (length > sizeof(notice.name) ||
+        bpf_ringbuf_output(&notices, &notice, offsetof(struct notice, name) + length, 0)) {
+        // A slot that user space never hears of would be lost for good.
+        bpf_map_delete_elem(&owners, &id);
+        if (owner.slot)
+            bpf_map_push_elem(&spare_slots, &owner.slot, 0);
+        note_overflow();
+    }
     return 0;
 }
 

@@ -3,36 +3,30 @@
 //! The tracker stays loaded, and maps cgroups to slots. The meter charges slots; it is built for
 //! one plan and one number of slots, and replaced when either changes.
 
-mod command;
-mod layout;
 mod meter;
-mod probe;
-mod regions;
 mod slots;
 mod tally;
-mod tracker;
-mod waits;
+mod thinning;
 
 use std::os::fd::BorrowedFd;
-use std::path::Path;
 use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use self::layout::{SharedGroup, is_timed};
 use self::meter::Meter;
-pub use self::probe::{Marker, Probe};
-pub use self::regions::{Calls, MAX_REGIONS, RegionMeter};
-use self::slots::Slots;
-use self::tally::Tally;
-use self::tracker::{MAX_CGROUPS, Notice, Owner, SPARE_SLOTS, Tracker};
-pub use self::waits::{DELAY_BOUNDS, Delays, MAX_WATCHED, WaitMeter, WaitReading};
-use super::{EventId, Group, Selection, Sink, perf};
-use crate::cgroup::{CgroupId, Tree, Version};
-use crate::confinement::{Confinement, Refused};
+use self::slots::{Slot, Slots};
+use self::tally::{Read, Tally};
+use self::thinning::Timeline;
+pub use self::thinning::{Drag, TIERS};
+use super::{EventId, Group, Selection, Sink, Tiers};
+use crate::bpf::layout::{Layout, SharedGroup, is_timed};
+use crate::bpf::tracker::{MAX_CGROUPS, Notice, Owner, SPARE_SLOTS, Tracker};
+use crate::bpf::{Cost, explain, explain_timed};
+use crate::cgroup::{CgroupId, Tree, Version, unlisted};
 use crate::cpus::Cpu;
-use crate::privileges::Privileges;
-use crate::{Problem, Reason, machine};
+use crate::regions::RegionMeter;
+use crate::waits::WaitMeter;
+use crate::{Problem, Reason, monotonic_nanos, perf};
 
 pub(super) struct Bpf {
     version: Version,
@@ -43,7 +37,11 @@ pub(super) struct Bpf {
     /// How many slots the kernel's queue holds, as far as its notices have told.
     spares: u32,
     tally: Tally,
+    timeline: Timeline,
+    pub drag: Drag,
     refused: HashMap<CgroupId, Problem>,
+    /// While it is set, each update reads the whole tree.
+    pub scan_problem: Option<Problem>,
     pub entered: Vec<CgroupId>,
 }
 
@@ -59,33 +57,44 @@ impl Bpf {
             slots: Slots::new(),
             spares: 0,
             tally: Tally::default(),
+            timeline: Timeline::new(monotonic_nanos()),
+            drag: Drag::default(),
             refused: HashMap::default(),
+            scan_problem: None,
             entered: Vec::new(),
         };
-        bpf.slots.grow_to(2 * SPARE_SLOTS);
+        bpf.slots.grow_to(SPARE_SLOTS + SPARE_SLOTS / 2);
         bpf.offer_spares();
         // From here on the kernel reports new cgroups, so the scan can miss none.
         bpf.tracker.set_owner(tree.root(), Owner::default()).map_err(explain)?;
-        tree.scan(tree.root(), true, |_, _| {});
+        bpf.scan(tree);
         Ok(bpf)
+    }
+
+    fn scan(&mut self, tree: &mut Tree) {
+        self.scan_problem = tree.scan(tree.root(), true, |_, _| {}).err().map(|it| unlisted(&it));
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.tracker.descriptor()
     }
 
+    pub fn refusals(&self) -> usize {
+        self.refused.len()
+    }
+
     pub fn refusal(&self, id: CgroupId) -> Option<&Problem> {
-        self.refused.get(&id).filter(|_| self.tally.meter().is_some())
+        self.refused.get(&id).filter(|_| self.tally.meter.as_ref().is_some())
     }
 
     /// Applies the tracker's notices to the tree. Says whether a commit is needed.
     pub fn update(&mut self, tree: &mut Tree) -> bool {
         let mut changed = self.apply_notices(tree);
-        if self.tracker.take_overflow() {
-            tree.scan(tree.root(), true, |_, _| {});
+        if self.tracker.take_overflow() || self.scan_problem.is_some() {
+            self.scan(tree);
             // A commit must not overwrite the slot of a cgroup that only the scan has seen.
             self.apply_notices(tree);
-            self.flush(None);
+            self.settle(None);
             changed = true;
         }
         changed
@@ -100,11 +109,13 @@ impl Bpf {
                     // stays out of the tree. The commit retires its slot into its ancestors.
                     tree.insert(id, parent, &name, born);
                     self.spares = self.spares.saturating_sub((slot != 0).into());
-                    self.slots
-                        .assign(slot, [id].into_iter().chain(self.lineage(tree, parent)).collect());
-                    self.owners.insert(id, Owner { slot, leaf: false });
+                    let lineage = [id].into_iter().chain(self.lineage(tree, parent)).collect();
+                    self.slots.assign(slot, lineage, 0, &self.timeline.at(born.unwrap_or(0)));
+                    self.owners.insert(id, Owner { slot, ..Owner::default() });
                     if born.is_none() {
+                        // The kernel had no room for it, so its slot has counted nothing.
                         self.forget(id);
+                        self.slots.discard(slot);
                     }
                     changed = true;
                 }
@@ -118,7 +129,7 @@ impl Bpf {
         if moved_on.contains(&None) {
             moved_on = [None].into();
         }
-        moved_on.into_iter().for_each(|cpu| self.flush(cpu));
+        moved_on.into_iter().for_each(|cpu| self.settle(cpu));
         changed
     }
 
@@ -132,18 +143,46 @@ impl Bpf {
     fn forget(&mut self, id: CgroupId) {
         if let Some(owner) = self.owners.remove(&id) {
             self.tracker.remove_owner(id);
-            self.slots.retire(owner.slot);
+            self.slots.retire(owner.slot, &self.timeline.at(monotonic_nanos()));
         }
     }
 
-    fn flush(&self, only: Option<u32>) {
-        self.tally.meter().inspect(|meter| meter.flush(only));
+    fn settle(&self, only: Option<u32>) {
+        self.tally.meter.as_ref().inspect(|meter| meter.settle(only, self.timeline.level));
+    }
+
+    /// A hook that cannot be attached again leaves the level at 0, until the next call.
+    pub fn set_level(&mut self, level: usize, may_detach: bool) {
+        let Some(meter) = &mut self.tally.meter else {
+            return self.timeline.set(level, monotonic_nanos());
+        };
+        if level != self.timeline.level && (level == 0 || meter.hooks.attach().is_ok()) {
+            // The CPUs hear one after the other.
+            let (start, _, end) = (monotonic_nanos(), meter.set_level(level), monotonic_nanos());
+            self.timeline.set(level, start.midpoint(end));
+        }
+        if level == 0 && may_detach {
+            meter.hooks.detach();
+        }
+    }
+
+    pub fn take_cost(&mut self) -> Option<Cost> {
+        Some(self.tally.meter.as_mut()?.hooks.take_cost())
     }
 
     /// Says for each group whether it is counted here.
-    pub fn set_plan(&mut self, groups: &[Group], cpus: &[Cpu]) -> Vec<Result<(), Problem>> {
-        let running =
-            self.tally.meter().filter(|meter| meter.cpus == cpus).map(|meter| meter.groups.clone());
+    pub fn set_plan(
+        &mut self,
+        groups: &[Group],
+        tiers: &Tiers,
+        cpus: &[Cpu],
+    ) -> Vec<Result<(), Problem>> {
+        let running = self
+            .tally
+            .meter
+            .as_ref()
+            .filter(|meter| meter.cpus == cpus)
+            .map(|meter| meter.groups.clone());
         let open = |group: &Group| match running.iter().flatten().find(|it| it.group == *group) {
             Some(shared) => Ok(Rc::clone(shared)),
             None if group.iter().any(|it| it.encoding.leader().is_some()) => Err(Problem::new(
@@ -162,13 +201,15 @@ impl Bpf {
             if groups.is_empty() {
                 break;
             }
-            let unchanged = running
-                .as_ref()
-                .is_some_and(|it| it.iter().map(Rc::as_ptr).eq(groups.iter().map(Rc::as_ptr)));
+            let layout = Layout::of(groups.iter().map(|it| &it.group), tiers);
+            let unchanged = self.tally.meter.as_ref().is_some_and(|it| {
+                it.layout == layout
+                    && it.groups.iter().map(Rc::as_ptr).eq(groups.iter().map(Rc::as_ptr))
+            });
             let loaded = if unchanged {
                 Ok(())
             } else {
-                self.load_meter(groups, cpus, self.slots.capacity())
+                self.load_meter(groups, layout, cpus, self.slots.capacity())
             };
             let Err(problem) = loaded else { break };
             for result in &mut opened {
@@ -186,13 +227,14 @@ impl Bpf {
     fn load_meter(
         &mut self,
         groups: Vec<Rc<SharedGroup>>,
+        layout: Layout,
         cpus: &[Cpu],
         slots: u32,
     ) -> Result<(), Problem> {
         let timed = groups.iter().any(|it| is_timed(&it.group));
-        let meter = Meter::load(self.version, self.tracker.owners(), groups, cpus, slots)
+        let meter = Meter::load(self.version, self.tracker.owners(), groups, layout, cpus, slots)
             .map_err(|error| if timed { explain_timed(error) } else { explain(error) })?;
-        self.tally.replace(meter).map_err(explain)
+        self.tally.replace(meter, self.timeline.level).map_err(explain)
     }
 
     pub fn region_meter(
@@ -202,7 +244,7 @@ impl Bpf {
         running: Option<RegionMeter>,
     ) -> Result<RegionMeter, Problem> {
         let (groups, cpus) =
-            self.tally.meter().map_or((&[][..], &[][..]), |it| (&it.groups, &it.cpus));
+            self.tally.meter.as_ref().map_or((&[][..], &[][..]), |it| (&it.groups, &it.cpus));
         let is_wanted =
             |shared: &&Rc<SharedGroup>| shared.group.iter().any(|it| wanted.contains(&it.id));
         let groups = Vec::from_iter(groups.iter().filter(is_wanted).cloned());
@@ -223,27 +265,33 @@ impl Bpf {
 
         let mut stale = Vec::new();
         for (id, leaf) in tree.iter() {
-            let counted = tree.lineage(id).any(|id| selection.contains_key(&id));
+            let tier = tree.lineage(id).filter_map(|id| Some(selection.get(&id)?.tier)).min();
             let now = self.owners.get(&id).copied();
-            if now.is_none_or(|now| now.leaf != leaf || (now.slot != 0) != counted) {
-                stale.push((id, leaf, counted, now.map_or(0, |now| now.slot)));
+            if now.is_none_or(|now| now.leaf != leaf || (now.slot != 0).then_some(now.tier) != tier)
+            {
+                stale.push((id, leaf, tier, now.map_or(0, |now| now.slot)));
             }
         }
+        // Where the map is too small, what is counted comes first, and the oldest of that.
+        stale.sort_unstable_by_key(|&(id, _, tier, _)| (tier.is_none(), id));
         let lacking =
-            stale.iter().filter(|&&(_, _, counted, slot)| counted && slot == 0).count() as u32;
+            stale.iter().filter(|&&(_, _, tier, slot)| tier.is_some() && slot == 0).count() as u32;
         let no_room = self.make_room(lacking + SPARE_SLOTS - self.spares).err();
 
         self.refused.clear();
-        for (id, leaf, counted, held) in stale {
+        let now = self.timeline.at(monotonic_nanos());
+        let must_settle = lacking > 0 || (!stale.is_empty() && self.timeline.level < TIERS);
+        for (id, leaf, tier, held) in stale {
+            let (counted, tier) = (tier.is_some(), tier.unwrap_or(0));
             let slot = match (counted, held) {
                 (false, _) => 0,
                 (true, 0) => self.slots.take().unwrap_or(0),
                 (true, held) => held,
             };
-            let stored = self.tracker.set_owner(id, Owner { slot, leaf }).is_ok();
+            let stored = self.tracker.set_owner(id, Owner { slot, leaf, tier }).is_ok();
             if stored {
-                self.owners.insert(id, Owner { slot, leaf });
-                self.slots.assign(slot, tree.lineage(id).collect());
+                self.owners.insert(id, Owner { slot, leaf, tier });
+                self.slots.assign(slot, tree.lineage(id).collect(), tier, &now);
                 if slot != held {
                     self.slots.discard(held);
                 }
@@ -255,9 +303,9 @@ impl Bpf {
             }
         }
         self.offer_spares();
-        if lacking > 0 {
+        if must_settle {
             // Tasks that are running now are charged to their new slots from here on.
-            self.flush(None);
+            self.settle(None);
         }
     }
 
@@ -267,8 +315,13 @@ impl Bpf {
         if needed == self.slots.capacity() || capacity == self.slots.capacity() {
             return Ok(());
         }
-        if let Some(meter) = self.tally.meter() {
-            self.load_meter(meter.groups.clone(), &meter.cpus.clone(), capacity)?;
+        if let Some(meter) = self.tally.meter.as_ref() {
+            self.load_meter(
+                meter.groups.clone(),
+                meter.layout.clone(),
+                &meter.cpus.clone(),
+                capacity,
+            )?;
         }
         self.slots.grow_to(capacity);
         Ok(())
@@ -290,13 +343,15 @@ impl Bpf {
         wanted: &impl Fn(CgroupId) -> bool,
         sink: &mut impl Sink,
     ) {
-        self.flush(None);
-        let mut credited = Vec::new();
-        self.slots.visit(|slot, lineage, last| {
+        self.tally.meter.iter().for_each(Meter::flush);
+        let (now, mut credited) = (self.timeline.at(monotonic_nanos()), Vec::new());
+        self.slots.visit(|slot, Slot { lineage, exposure, retired }| {
             credited.clear();
             credited.extend(lineage.iter().filter(|id| selection.contains_key(id)));
-            if last || credited.iter().any(|&id| wanted(id)) {
-                self.tally.read(slot, last, |event, delta| {
+            if *retired || credited.iter().any(|&id| wanted(id)) {
+                let (tier, spans) = (exposure.tier, exposure.take(&now));
+                let read = Read { slot, is_last: *retired, tier, spans, drag: &self.drag };
+                self.tally.read(&read, |event, delta| {
                     credited.iter().for_each(|&id| sink(id, event, delta))
                 });
             }
@@ -309,42 +364,4 @@ fn too_many_cgroups() -> Problem {
         "this node has more than {MAX_CGROUPS} cgroups, not counting those inside containers"
     );
     Problem::new(Reason::LimitReached, message, "Narrow the search with --cgroup-root.")
-}
-
-/// Debian's Linux 6.12.122 is one that lacks the helper.
-fn explain_timed(error: libbpf_rs::Error) -> Problem {
-    let helper = libbpf_rs::libbpf_sys::BPF_FUNC_perf_event_read_value;
-    if libbpf_rs::ProgramType::RawTracepoint.is_helper_supported(helper).unwrap_or(true) {
-        return explain(error);
-    }
-    Problem::new(
-        Reason::BpfUnavailable,
-        "this kernel lacks bpf_perf_event_read_value, which hardware events need",
-        "Another kernel release would cost less.",
-    )
-}
-
-fn explain(error: libbpf_rs::Error) -> Problem {
-    let (privileges, is_denied) =
-        (Privileges::current(), error.kind() == libbpf_rs::ErrorKind::PermissionDenied);
-    let (cause, remedy) = if !privileges.may_load_bpf() {
-        (
-            "this process lacks CAP_BPF or CAP_PERFMON".into(),
-            "Run as root (sudo), or add both capabilities.",
-        )
-    } else if !Path::new("/sys/kernel/btf/vmlinux").exists() {
-        ("this kernel has no BTF".into(), "Use a kernel that is built with CONFIG_DEBUG_INFO_BTF.")
-    } else if is_denied && machine::kernel_is_older_than([5, 11]) && !privileges.sys_resource {
-        ("Linux 5.10 counts its maps as locked memory".into(), "Add the capability SYS_RESOURCE.")
-    } else if is_denied
-        && let Some(problem) = Confinement::current().blame("use BPF", Refused::Call(None))
-    {
-        return Problem { reason: Reason::BpfUnavailable, ..problem };
-    } else {
-        (
-            format!("this kernel does not accept the program: {error}"),
-            "Use another kernel. `--log-level debug` shows its reason.",
-        )
-    };
-    Problem::new(Reason::BpfUnavailable, format!("cannot use BPF: {cause}"), remedy)
 }

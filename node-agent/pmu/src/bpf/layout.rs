@@ -7,14 +7,14 @@ use std::rc::Rc;
 use libbpf_rs::{Map, MapCore, MapFlags, MapHandle};
 use perf_event_open_sys::bindings as sys;
 
-use crate::counters::perf::{OpenGroup, Role, Target, is_offline};
 use crate::counters::scale::Reading;
-use crate::counters::{EventId, Group};
+use crate::counters::{Counter, EventId, Group, Tiers};
 use crate::cpus::Cpu;
-use crate::events::Encoding;
+use crate::events::{Class, Encoding};
+use crate::perf::{OpenGroup, Role, Target, is_offline};
 
-const CLOCK: usize = 0;
-const SWITCHES: usize = 1;
+pub const CLOCK: usize = 0;
+pub const SWITCHES: usize = 1;
 const FIRST_COUNTER: usize = 2;
 
 /// The column of an event that the meter works out by itself, which is cheaper than a counter.
@@ -59,9 +59,12 @@ impl SharedGroup {
     }
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Column {
     pub event: EventId,
+    pub tier: usize,
+    /// Whether it counts the meter's own work too, as time and cycles do and faults do not.
+    pub includes_meter: bool,
     count: usize,
     /// Time enabled, followed by time missed. A group shares its leader's.
     times: Option<usize>,
@@ -97,31 +100,47 @@ pub fn install(
     Ok(counters)
 }
 
+#[derive(Clone, Default, PartialEq)]
 pub struct Layout {
     pub columns: Vec<Column>,
     /// For each counter, whether its times are read.
     pub timed: Vec<bool>,
+    tiers: Vec<u8>,
     /// Words in a row.
     pub width: usize,
 }
 
 impl Layout {
-    pub fn of<'a>(groups: impl Iterator<Item = &'a Group>) -> Self {
-        let mut layout = Self { columns: Vec::new(), timed: Vec::new(), width: FIRST_COUNTER };
+    pub fn of<'a>(groups: impl Iterator<Item = &'a Group>, tiers: &Tiers) -> Self {
+        let mut layout = Self { width: FIRST_COUNTER, ..Self::default() };
+        let tier_of = |counter: &Counter| tiers.get(&counter.id).copied().unwrap_or(0);
         for group in groups {
+            // Its members need their leader's times.
+            let of_group = group.iter().map(tier_of).min().filter(|_| is_timed(group));
             let mut times = None;
-            for counter in group {
-                if let Some(count) = own_column(&counter.encoding) {
-                    layout.columns.push(Column { event: counter.id, count, times: None });
+            for counter @ Counter { id: event, encoding } in group {
+                let (event, is_discrete) =
+                    (*event, matches!(encoding.pmu.class, Class::Software | Class::Tracepoint));
+                let includes_meter = !is_discrete || encoding.is_timer();
+                if let Some(count) = own_column(encoding) {
+                    layout.columns.push(Column {
+                        event,
+                        tier: 0,
+                        includes_meter,
+                        count,
+                        times: None,
+                    });
                     continue;
                 }
                 let (count, leads) = (layout.width, times.is_none() && is_timed(group));
                 if leads {
                     times = Some(count + 1);
                 }
+                let tier = of_group.unwrap_or_else(|| tier_of(counter));
                 layout.width += if leads { 3 } else { 1 };
                 layout.timed.push(leads);
-                layout.columns.push(Column { event: counter.id, count, times });
+                layout.tiers.push(tier as u8);
+                layout.columns.push(Column { event, tier, includes_meter, count, times });
             }
         }
         layout
@@ -132,15 +151,14 @@ impl Layout {
         std::array::from_fn(|at| (self.timed.get(at) == Some(&true)).into())
     }
 
-    pub fn wants_clock(&self) -> bool {
-        self.columns.iter().any(|column| column.count == CLOCK)
+    pub fn tiers<const N: usize>(&self) -> [u8; N] {
+        std::array::from_fn(|at| self.tiers.get(at).copied().unwrap_or(0))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::counters::Counter;
     use crate::events::{Catalog, Roots, parse};
 
     #[test]
@@ -153,7 +171,8 @@ mod tests {
             vec![counter(0, "cpu-clock"), counter(1, "minor-faults")],
             vec![counter(2, "cycles"), counter(3, "instructions")],
         ];
-        let layout = Layout::of(groups.iter());
+        let layout = Layout::of(groups.iter(), &[(0, 1), (1, 2), (2, 3), (3, 1)].into());
+        assert_eq!(layout.tiers(), [2, 1, 1, 0]);
         assert_eq!((layout.width, &layout.timed[..]), (7, &[false, true, false][..]));
         let row = [900, 8, 70, 2000, 50, 10, 1000];
         let seen: Vec<_> = layout

@@ -2,6 +2,7 @@
 // Times each wait for a CPU, and charges it to whoever had that CPU meanwhile. Each CPU logs its
 // last changes of hands, and a wait that ends is laid over that log.
 
+#include "cost.h"
 #include "owners.h"
 
 #define REIGNS 1024
@@ -21,6 +22,8 @@ struct cpu_log {
     // Which ledger this CPU writes to, from 1. With 0, waits here are not timed.
     __u32 ledger;
     __u32 latest;
+    __u64 timed_since;
+    __u32 runs;
     struct reign reigns[REIGNS];
 };
 
@@ -118,11 +121,12 @@ static __always_inline void begin_wait(struct task_struct *task, __u64 now) {
         bpf_map_update_elem(&threads, &thread, &new, BPF_ANY);
 }
 
-// One from before its cgroup was watched may have ended unseen.
-static __always_inline struct wait *wait_of(struct task_struct *task, struct row *row) {
+// One from before its cgroup was watched, or from before a pause, may have ended unseen.
+static __always_inline struct wait *wait_of(struct task_struct *task, struct row *row,
+                                            struct cpu_log *log) {
     __u32 thread = task->pid;
     struct wait *wait = bpf_map_lookup_elem(&threads, &thread);
-    return wait && wait->since > row->watched_since ? wait : 0;
+    return wait && wait->since > row->watched_since && wait->since > log->timed_since ? wait : 0;
 }
 
 static __always_inline int book(void *ledger, __u64 *pair, __u64 nanos) {
@@ -185,10 +189,11 @@ static __always_inline int is_runnable(struct task_struct *task) {
 }
 
 static __always_inline int woken(struct task_struct *task) {
-    __u64 id;
+    struct cpu_log *own = log_of(bpf_get_smp_processor_id());
+    __u64 id, start = own ? start_timing(&own->runs) : 0;
     if (row_of(task, &id))
         begin_wait(task, bpf_ktime_get_ns());
-    return 0;
+    return stop_timing(start);
 }
 
 SEC("tp_btf/sched_wakeup")
@@ -208,7 +213,7 @@ int on_switch(__u64 *args) {
     struct cpu_log *log = log_of(cpu);
     if (!log || !log->ledger)
         return 0;
-    __u64 id, now = bpf_ktime_get_ns();
+    __u64 id, start = start_timing(&log->runs), now = bpf_ktime_get_ns();
     if (row_of(previous, &id)) {
         __u32 thread = previous->pid;
         struct wait *wait;
@@ -220,7 +225,7 @@ int on_switch(__u64 *args) {
     }
 
     struct row *row = row_of(next, &id);
-    struct wait *wait = row ? wait_of(next, row) : 0;
+    struct wait *wait = row ? wait_of(next, row, log) : 0;
     if (wait && now >= wait->since) {
         if (settle(row, wait, throttled_time(next) != wait->throttled_time, cpu, id, now)) {
             __u64 delay = wait->elsewhere + now - wait->since;
@@ -233,7 +238,7 @@ int on_switch(__u64 *args) {
         wait->since = 0;
     }
     note_holder(log, id, now);
-    return 0;
+    return stop_timing(start);
 }
 
 // What it has waited so far is the doing of those on the CPU that it leaves.
@@ -242,13 +247,13 @@ int on_migrate(__u64 *args) {
     struct task_struct *task = (void *)args[0];
     __u64 id;
     struct row *row = row_of(task, &id);
-    struct wait *wait = row ? wait_of(task, row) : 0;
     __u32 cpu = task->wake_cpu;
-    struct cpu_log *log = log_of(cpu);
+    struct cpu_log *log = log_of(cpu) ?: log_of(0);
+    struct wait *wait = row && log ? wait_of(task, row, log) : 0;
     if (!wait)
         return 0;
     __u64 now = bpf_ktime_get_ns(), released = throttled_time(task);
-    if (!log || !log->ledger || now < wait->since) {
+    if (!log_of(cpu) || !log->ledger || now < wait->since) {
         wait->since = 0;
         return 0;
     }
@@ -269,11 +274,12 @@ int on_command(__u64 *args) {
     struct cpu_log *log = log_of(bpf_get_smp_processor_id());
     if (!log)
         return 0;
-    if (!log->ledger && (__u32)bpf_get_current_pid_tgid()) {
+    if (!log->ledger) {
         struct cgroup *cgroup = current_cgroup();
         __u64 id = BPF_CORE_READ(cgroup, kn, id);
         resolve((__u64)cgroup, &id);
-        note_holder(log, id, 0);
+        note_holder(log, (__u32)bpf_get_current_pid_tgid() ? id : IDLE, 0);
+        log->timed_since = bpf_ktime_get_ns();
     }
     log->ledger = args[0];
     return 0;

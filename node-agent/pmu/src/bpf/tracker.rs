@@ -20,18 +20,19 @@ mod skeleton {
 /// The most cgroups that can be known, not counting those inside containers.
 pub const MAX_CGROUPS: u32 = 16_384;
 /// How many cgroups can be created, and counted whole, before the agent next runs.
-pub const SPARE_SLOTS: u32 = 128;
+pub const SPARE_SLOTS: u32 = 1024;
 
 /// `struct owner`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Owner {
     pub slot: u32,
     pub leaf: bool,
+    pub tier: usize,
 }
 
 impl Owner {
     pub fn store(self, id: CgroupId, owners: &MapHandle) -> libbpf_rs::Result<()> {
-        let value = u64::from(self.slot) | u64::from(self.leaf) << 32;
+        let value = u64::from(self.slot) | u64::from(self.leaf) << 32 | (self.tier as u64) << 48;
         owners.update(&id.to_le_bytes(), &value.to_le_bytes(), MapFlags::ANY)
     }
 }

@@ -5,10 +5,12 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use foldhash::HashMap;
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{Link, MapCore, MapFlags, MapHandle};
+use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
-use super::command::run_on;
-use super::layout::cpu_span;
+use crate::bpf::command::run_on;
+use crate::bpf::hooks::{Cost, Hooks};
+use crate::bpf::layout::cpu_span;
+use crate::bpf::words;
 use crate::cgroup::{CgroupId, Version};
 use crate::cpus::Cpu;
 use crate::monotonic_nanos;
@@ -44,7 +46,7 @@ const THREADS: u32 = 16_384;
 /// Each CPU keeps so many free entries to itself.
 const THREADS_PER_CPU: u32 = 128;
 
-const BUCKETS: usize = DELAY_BOUNDS.len() + 1;
+pub const BUCKETS: usize = DELAY_BOUNDS.len() + 1;
 /// `struct row`.
 type Row = [u64; 4 + BUCKETS];
 
@@ -69,7 +71,8 @@ pub struct WaitReading {
 }
 
 pub struct WaitMeter {
-    _links: [Link; 4],
+    hooks: Hooks,
+    is_paused: bool,
     on_command: OwnedFd,
     rows: MapHandle,
     ledgers: [MapHandle; 2],
@@ -80,12 +83,8 @@ pub struct WaitMeter {
     has_released: bool,
 }
 
-fn words<const N: usize>(bytes: &[u8]) -> [u64; N] {
-    std::array::from_fn(|at| bytes.as_chunks().0.get(at).copied().map_or(0, u64::from_ne_bytes))
-}
-
 impl WaitMeter {
-    pub(super) fn load(
+    pub(crate) fn load(
         version: Version,
         owners: BorrowedFd<'_>,
         cpus: &[Cpu],
@@ -105,12 +104,16 @@ impl WaitMeter {
         let loaded = open.load()?;
         let (programs, maps) = (&loaded.progs, &loaded.maps);
         let meter = Self {
-            _links: [
-                programs.on_switch.attach()?,
-                programs.on_migrate.attach()?,
-                programs.on_wakeup.attach()?,
-                programs.on_first_wakeup.attach()?,
-            ],
+            hooks: Hooks::attached(
+                &[
+                    &programs.on_switch,
+                    &programs.on_migrate,
+                    &programs.on_wakeup,
+                    &programs.on_first_wakeup,
+                ],
+                &maps.costs,
+            )?,
+            is_paused: false,
             on_command: programs.on_command.as_fd().try_clone_to_owned()?,
             rows: MapHandle::try_from(&maps.rows)?,
             ledgers: [
@@ -128,9 +131,28 @@ impl WaitMeter {
 
     /// Which ledger to fill. When it returns, every run of a program that was under way has ended.
     fn tell_cpus(&self) -> std::io::Result<()> {
-        self.cpus
-            .iter()
-            .try_for_each(|cpu| run_on(cpu.id, &self.on_command, self.filling as u64 + 1))
+        let ledger = if self.is_paused { 0 } else { self.filling as u64 + 1 };
+        self.cpus.iter().try_for_each(|cpu| run_on(cpu.id, &self.on_command, &[ledger]).map(drop))
+    }
+
+    /// The waits that are under way are lost.
+    pub fn pause(&mut self, may_detach: bool) {
+        self.is_paused = true;
+        self.tell_cpus().ok();
+        if may_detach {
+            self.hooks.detach();
+        }
+    }
+
+    /// Says whether it could.
+    pub fn resume(&mut self) -> bool {
+        self.is_paused = self.hooks.attach().is_err();
+        self.tell_cpus().is_ok() && !self.is_paused
+    }
+
+    /// Since the last call.
+    pub fn take_cost(&mut self) -> Cost {
+        self.hooks.take_cost()
     }
 
     /// Starts to time a cgroup's waits, unless it does already. Says whether there was room.

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use perf_event_open_sys::ioctls;
 use rustix::io::Errno;
 
-use crate::counters::perf::{self, Target};
 use crate::events::Mode;
+use crate::perf::{self, Target};
 use crate::privileges::Privileges;
 use crate::{Problem, Reason, process};
 

@@ -8,7 +8,6 @@
 #define MAX_REGIONS 8
 
 const volatile __u32 region_count;
-const volatile __u32 width;
 
 // A row has these, and then the counters' columns.
 enum { CALLS, UNMATCHED_STARTS, UNMATCHED_ENDS, SKIPPED, FIRST_EVENT };
@@ -61,7 +60,7 @@ static __always_inline __u64 *line(struct thread *thread, __u32 number) {
 }
 
 static __noinline void read_into(struct thread *thread, __u32 number) {
-    read_counters(line(thread, number), line(thread, OWN), bpf_get_smp_processor_id());
+    read_counters(line(thread, number), line(thread, OWN), bpf_get_smp_processor_id(), 1);
 }
 
 // A marker's program can be preempted, and then OWN changes under it.
@@ -79,7 +78,7 @@ static __always_inline int note_counts(struct thread *thread, __u32 number) {
 
 static __noinline __u64 row_index(__u32 region) {
     struct cgroup *cgroup = current_cgroup();
-    return slot_of((__u64)cgroup, BPF_CORE_READ(cgroup, kn, id)) * region_count + region;
+    return slot_of((__u64)cgroup, BPF_CORE_READ(cgroup, kn, id), 1) * region_count + region;
 }
 
 static __always_inline void count(__u32 region, __u32 column) {

@@ -5,13 +5,13 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use foldhash::HashMap;
 use podpmu_crds::Marker as Function;
-use podpmu_pmu::counters::{Marker, Probe};
 use podpmu_pmu::inspector::lock;
+use podpmu_pmu::regions::{Marker, Probe};
 use podpmu_pmu::{Problem, Reason};
 
-use super::bin::Bin;
-use super::files::{Door, Files, Visit, content_of};
-use super::maps::{Image, Maps};
+use crate::sources::profiling::bin::Bin;
+use crate::sources::profiling::files::{Door, Files, Visit, content_of};
+use crate::sources::profiling::maps::{Image, Maps};
 
 const MAX_PROBES: usize = 1024;
 /// Of one name in one process: static functions and generic ones can share theirs.

@@ -6,8 +6,8 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use perf_event_open_sys::{bindings as sys, ioctls, perf_event_open};
 use rustix::io::Errno;
 
-use super::MAX_EVENTS;
-use super::scale::Reading;
+use crate::counters::MAX_EVENTS;
+use crate::counters::scale::Reading;
 use crate::events::{Encoding, Mode};
 use crate::privileges::Privileges;
 use crate::{Problem, Reason};
@@ -162,6 +162,12 @@ pub(crate) fn explain(error: &io::Error) -> Problem {
         ),
         _ => Problem::kernel("open a perf event", error),
     }
+}
+
+/// After a step that needed several has failed, and has closed those that it had.
+pub fn lacks_descriptors() -> bool {
+    let opened: io::Result<Vec<_>> = (0..32).map(|_| std::fs::File::open("/")).collect();
+    opened.is_err_and(|it| matches!(Errno::from_io_error(&it), Some(Errno::MFILE | Errno::NFILE)))
 }
 
 pub(crate) fn out_of_descriptors() -> Problem {
