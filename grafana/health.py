@@ -14,6 +14,7 @@ AGENTS = Scope(('instance=~"$node"',))
 # The chart's DaemonSet and Deployment, whatever the release is called.
 OWN = SCOPE.where('job=~".+/.*podpmu.*-(agent|operator)"', 'container=~"agent|operator"')
 EVERY_SERIES = '{__name__=~"podpmu_.+", node=~"$node"}'
+HOOK_TIME = counter("agent_cpu_estimated_hook_time", "seconds")
 OWN_LEGEND = "{{container}} on {{node}}"
 SELECTED = "in a policy that selects podpmu's own pods"
 
@@ -68,6 +69,14 @@ COST = [
     ],
     [
         Panel(
+            "CPU in the kernel's hooks",
+            {"{{instance}}": f"topk($top, {AGENTS.total(HOOK_TIME, 'instance')})"},
+            units.PercentUnit,
+            needs.AGENT,
+            "As a share of one CPU: what counting adds to the workloads' own switches, by the "
+            "agent's estimate. When this and its own CPU reach the budget, the coverage falls.",
+        ),
+        Panel(
             "Context switches",
             {"{{node}}": f"topk($top, {SCOPE.total(metrics.SWITCHES, 'node')})"},
             units.CountsPerSecond,
@@ -117,8 +126,9 @@ COVERAGE = [
             {"{{group}}": metrics.coverage(SCOPE, "group")},
             units.PercentUnit,
             needs.COVERAGE,
-            "The mean share of the time in which a group of events had counters. Below 100% they "
-            "take turns and are scaled up, which makes short bursts less certain.",
+            "The mean share of the time in which a group of events was counted. Below 100% they "
+            "take turns, or the agent is over its budget. They are then scaled up, which makes "
+            "short bursts less certain.",
         ),
         Panel(
             "Lowest counter coverage",

@@ -107,8 +107,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, node: n, group: tlb}
             exp_annotations:
-              summary: Hardware events seldom get a counter.
-              description: tlb on n is counted for 5% of the time. Ask for fewer events, or stop the tool that holds the counters.
+              summary: Events are seldom counted.
+              description: tlb on n is counted for 5% of the time. Ask for fewer events, raise the overhead budget, or stop the tool that has the counters.
       - alertname: PodpmuReportsDropped
         eval_time: 20m
         exp_alerts:

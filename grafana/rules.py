@@ -65,9 +65,9 @@ ALERTS = [
         "CountersScarce",
         "info",
         f"{metrics.coverage(ALL, 'node, group')} < 0.1",
-        "Hardware events seldom get a counter.",
+        "Events are seldom counted.",
         f"{{{{ $labels.group }}}} on {{{{ $labels.node }}}} is counted for {PERCENT} of the time. "
-        "Ask for fewer events, or stop the tool that holds the counters.",
+        "Ask for fewer events, raise the overhead budget, or stop the tool that has the counters.",
     ),
     alert(
         "ReportsDropped",

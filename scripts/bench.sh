@@ -7,7 +7,9 @@ bench_agent() {
   scripts/install.sh build kernel bench
   tests/programs/build.sh
   tests/programs/build.sh wide
-  run_harness bench --perf "$CACHE/perf" "$@"
+  build_harness
+  with_api_server env "PODPMU_AGENT=$TARGET/release/podpmu-agent" "$TARGET/debug/bench" \
+    --perf "$CACHE/perf" --redis "$CACHE/redis-server" "$@"
 }
 
 # Runs a command beside an API server of its own.
@@ -25,18 +27,16 @@ at_scale() {
 }
 
 bench_commands() {
-  scripts/install.sh build kernel
+  scripts/install.sh kernel
   tests/programs/build.sh
-  cargo build --locked --release --package podpmu-agent --package podpmu-operator
+  build_harness
   cargo build --locked --release --package kubectl-podpmu
-  cargo build --locked --package podpmu-tests --bins
   with_api_server env "PODPMU_AGENT=$TARGET/release/podpmu-agent" "$TARGET/debug/commands" \
     --plugin "$TARGET/release/kubectl-podpmu" "$@"
 }
 
 bench_operator() {
-  scripts/install.sh build
-  cargo build --locked --release --package podpmu-agent --package podpmu-operator
+  build_harness
   # Optimised, since it shares the CPUs with the API server.
   cargo build --locked --release --package podpmu-tests --bin scale
   if (($#)); then

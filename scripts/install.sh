@@ -34,7 +34,7 @@ rust() {
 
 linux_source() { packages xz:xz-utils /usr/src/linux-source-6.12.tar.xz:linux-source-6.12; }
 
-# Debian builds perf without --bpf-counters, which is the peer to beat.
+# Debian builds perf without --bpf-counters, which the benchmark compares with.
 peer() {
   [[ ! -x $CACHE/perf ]] || return 0
   packages flex:flex bison:bison llvm-strip:llvm python3:python3
@@ -48,6 +48,13 @@ peer() {
     NO_{JEVENTS,LIBPYTHON,LIBPERL,LIBTRACEEVENT,SLANG,JVMTI,LIBUNWIND,DWARF,SHELLCHECK}=1 perf \
     >"$CACHE/perf-build.log" 2>&1 || die "perf did not build; see $CACHE/perf-build.log"
   cp "$source_tree/tools/perf/perf" "$CACHE/perf"
+}
+
+# The server's package would start a service. Its program is this one, under another name.
+redis() {
+  packages redis-check-rdb:redis-tools
+  mkdir -p "$CACHE"
+  ln -sf "$(command -v redis-check-rdb)" "$CACHE/redis-server"
 }
 
 for purpose; do
@@ -64,7 +71,7 @@ for purpose; do
     kernel) packages perf:linux-perf unshare:util-linux go:golang-go ;;
     screens) packages tmux:tmux curl:curl chromium:chromium chromedriver:chromium-driver ;;
     fuzz) packages c++:g++ ;;
-    bench) peer ;;
+    bench) redis; peer ;;
     *) die "unknown purpose: $purpose" ;;
   esac
 done

@@ -25,11 +25,10 @@ test_binary() {
   cargo test --locked --workspace --no-run --message-format=json-render-diagnostics | executable_named "$1"
 }
 
-# run_harness PROGRAM [ARG...]: runs one of the tests' programs on the release build of the agent.
-run_harness() {
+# The release build, and the tests' programs that measure it.
+build_harness() {
   scripts/install.sh build
   # Apart, so that the harness's features do not reach the agent that is measured.
   cargo build --locked --release --package podpmu-agent --package podpmu-operator
   cargo build --locked --package podpmu-tests --bins
-  as_root env "PODPMU_AGENT=$TARGET/release/podpmu-agent" "$TARGET/debug/$1" "${@:2}"
 }

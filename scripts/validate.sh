@@ -4,4 +4,5 @@
 source "$(dirname "$0")/lib.sh"
 
 scripts/install.sh kernel
-run_harness validate "$@"
+build_harness
+as_root env "PODPMU_AGENT=$TARGET/release/podpmu-agent" "$TARGET/debug/validate" "$@"

@@ -36,7 +36,7 @@ pub use manifest::{crd_manifest, with_default_policy};
 pub use node::{Abilities, EventStatus, NodePolicyStatus, NodeSpec, NodeStatus, ProfilingNode};
 pub use policy::{
     ClusterPolicySpec, ClusterProfilingPolicy, CounterSet, Counters, CustomEvent, PolicySpec,
-    ProfilingPolicy, Rdt, Uncore, UncoreSet,
+    ProfilingPolicy, Rdt, Uncore, UncoreSet, kept_for_the_cluster,
 };
 pub use profiling::{LoadLatency, Marker, Region, Sampling};
 pub use status::{PolicyGap, PolicyStatus};

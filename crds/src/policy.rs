@@ -31,6 +31,11 @@ pub(crate) const CLUSTER_SETS: [(CounterSet, &str); 2] = [
     ),
 ];
 
+/// Why a namespace may not ask for the set of this name, if so.
+pub fn kept_for_the_cluster(set: &str) -> Option<&'static str> {
+    CLUSTER_SETS.iter().find(|it| serde_json::json!(it.0) == set).map(|it| it.1)
+}
+
 /// What to measure in the pods of this namespace. An empty spec counts the sets os and ipc.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[kube(

@@ -17,6 +17,7 @@ mod plan;
 mod reference;
 mod session;
 mod sources;
+mod survey;
 mod symbols;
 
 pub use reference::metric_reference;

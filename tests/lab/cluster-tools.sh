@@ -57,18 +57,14 @@ install_cluster() {
   echo "$want" >"$TOOLS/stamp"
 }
 
-# Debian has the OpenTelemetry Collector only as Go source, and Prometheus 3
-# only in unstable. Versions there can't be pinned, so this may need upkeep.
-# Debian's Prometheus is built without its OTLP receiver; vmagent stands in:
-#   otelcol (otlp_http) -> vmagent (/opentelemetry) -> prometheus (remote write)
+# Debian has the OpenTelemetry Collector only as Go source, and only in unstable.
+# Versions there can't be pinned, so this may need upkeep.
 install_telemetry() {
   [[ -x $TOOLS/bin/otelcol ]] && return
   local build=$TOOLS/build go
   say "building the OpenTelemetry Collector"
   rm -rf "$build"
-  unpack_debs sid "$build" prometheus golang-go golang-opentelemetry-collector-dev
-  unpack_debs "$DEBIAN_SUITE" "$build" victoria-metrics
-  cp "$build"/usr/bin/{prometheus,vmagent} "$TOOLS/bin/"
+  unpack_debs sid "$build" golang-go golang-opentelemetry-collector-dev
   mkdir -p "$build/usr/share/gocode/src/otelcol"
   cat >"$build/usr/share/gocode/src/otelcol/main.go" <<'END'
 // An OpenTelemetry Collector with the core components, for tests.

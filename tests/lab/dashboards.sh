@@ -63,7 +63,6 @@ check_queries() {
   trap 'api down' EXIT
   api down # what a killed run has left
   api up api-only
-  # `cluster.sh install telemetry` puts another Prometheus first on that PATH.
   api run env TMPDIR=/run "PATH=$PATH:$CLUSTER/tools/bin" "$binary" --ignored --nocapture
 }
 

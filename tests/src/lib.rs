@@ -12,7 +12,9 @@ mod browser;
 mod cgroups;
 mod collector;
 mod cpu_limit;
+pub mod lab;
 mod maps;
+mod node;
 mod process;
 mod profiles;
 mod resctrl;
@@ -27,6 +29,7 @@ pub use browser::Browser;
 pub use cgroups::Cgroups;
 pub use collector::{Answer, Collector, Received, Tls};
 pub use cpu_limit::CpuLimit;
+pub use node::SimulatedNode;
 pub use process::{Process, perf_events_of, sibling_binary};
 pub use profiles::{Chain, Profiles, program};
 pub use resctrl::{Model, Resctrl};
@@ -52,6 +55,12 @@ pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
 
 pub fn until(what: &str, mut check: impl FnMut() -> bool) {
     eventually(what, || check().then_some(()));
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }
 
 #[track_caller]

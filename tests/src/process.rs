@@ -74,6 +74,12 @@ impl Process {
         fs::read_dir(self.proc("fd")).unwrap().count()
     }
 
+    /// A pool of connections grows and shrinks by chance.
+    pub fn descriptors_but_sockets(&self) -> usize {
+        let targets = fs::read_dir(self.proc("fd")).unwrap().flat_map(|it| it?.path().read_link());
+        targets.filter(|it| !it.to_string_lossy().starts_with("socket:")).count()
+    }
+
     pub fn resident_bytes(&self) -> u64 {
         1024 * self.number("status", "VmRSS:")
     }

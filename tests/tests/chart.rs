@@ -4,11 +4,10 @@
 use std::process::Command;
 
 use podpmu_crds::Ceilings;
+use podpmu_tests::lab::CHART;
 use serde_json::{Value, json};
 
 const ENDPOINT: &str = "otlp.endpoint=http://collector:4317";
-
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/podpmu");
 
 fn objects(variant: &str, values: &[&str]) -> Vec<Value> {
     let manifest = render_variant(variant, &[&[ENDPOINT], values].concat()).unwrap();

@@ -73,7 +73,7 @@ impl Cluster {
             .split_once('/')
             .and_then(|it| Some((object_name(it.0).ok()?, object_name(it.1).ok()?)));
         let (namespace, pod) = own.with_context(|| {
-            format!("the agent on {name} is too old for this. Upgrade the chart.")
+            format!("the agent on {name} does not answer kubectl podpmu. Install it with a current chart.")
         })?;
         let api = Api::<Pod>::namespaced(self.client.clone(), &namespace);
         let mut forwarder = self

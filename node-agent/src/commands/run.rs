@@ -24,11 +24,10 @@ use super::{Counting, policy_file};
 use crate::engine::Engine;
 use crate::export::{NodeIdentity, Output, otlp};
 use crate::plan::Rule;
-use crate::sources::abilities;
 use crate::sources::counters::CounterSource;
 use crate::sources::profiling::Profiler;
 use crate::sources::uncore::gigabytes;
-use crate::{budget, cluster, session};
+use crate::{budget, cluster, session, survey};
 
 /// How long the last export may take, well within Kubernetes' default grace period.
 const LAST_EXPORT: Duration = Duration::from_secs(10);
@@ -161,7 +160,7 @@ async fn start(
     // Before the CPUs are first listed, so that no change falls between.
     let hotplug = readable(Hotplug::watch()?)?;
     let source = CounterSource::start(settings)?;
-    let found = cluster.as_ref().map(|_| abilities::find(&source, inspector.is_some()));
+    let found = cluster.as_ref().map(|_| survey::listed::find(&source, inspector.is_some()));
     let mut engine = Engine::new(
         source,
         Profiler::new(inspector)?,

@@ -1,6 +1,7 @@
 //! What one policy asks for on this machine, and which of that it may have.
 
 use podpmu_crds::CustomEvent;
+use podpmu_crds::kept_for_the_cluster;
 use podpmu_pmu::counters::MAX_EVENTS;
 use podpmu_pmu::events::{Catalog, Class, Encoding, Event, Origin, Spec, parse};
 use podpmu_pmu::{Problem, Reason};
@@ -64,7 +65,9 @@ pub fn one_event(text: &str, rule: &Rule, catalog: &Catalog) -> Result<Recipe, P
     if let Some(wish) = asker.custom(&own).pop().and_then(|mut it| it.wishes.pop()) {
         return wish.recipe;
     }
-    let mut open_sets = sets::SETS.iter().filter(|set| !(set.cluster_only && asker.is_tenant));
+    let mut open_sets = sets::SETS
+        .iter()
+        .filter(|set| !asker.is_tenant || kept_for_the_cluster(set.name).is_none());
     match open_sets.find_map(|set| set.members().find(|it| it.name == text)) {
         Some(member) => member.recipe(catalog),
         None => asker.named(asker.single(text)?.1),
@@ -88,12 +91,9 @@ pub fn only_for_the_cluster(why: &str) -> Problem {
 
 impl Asker<'_> {
     fn set(&self, name: &str) -> Vec<Ratio> {
-        let set = match sets::find(name) {
-            Some(set) if set.cluster_only && self.is_tenant => {
-                Err(only_for_the_cluster("this set slows every pod on the node"))
-            }
-            Some(set) => Ok(set),
-            None => Err(unknown_set()),
+        let set = match kept_for_the_cluster(name).filter(|_| self.is_tenant) {
+            Some(why) => Err(only_for_the_cluster(why)),
+            None => sets::find(name).ok_or_else(unknown_set),
         };
         let wish = |member: &sets::Member| Wish {
             shown: format!("{} (set {name})", member.name),

@@ -1,16 +1,15 @@
-//! Where the numbers come from. Each source has a folder, and one's failure never stops another.
+//! Where the numbers come from. One source's failure never stops another.
 //!
 //! The counters, contention and the profiler keep their own accounts. The others write to [`Books`]: they take the rules,
 //! are read with the counters, and say what they could not do.
 
-pub mod abilities;
 mod books;
 pub mod contention;
 pub mod counters;
 pub mod kinds;
 mod numa;
 pub mod profiling;
-mod rdt;
+pub mod rdt;
 pub mod uncore;
 
 use std::path::PathBuf;

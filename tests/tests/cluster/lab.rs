@@ -1,48 +1,13 @@
 //! One test's installation, namespace and Collector.
 
-use std::io::Write;
-use std::net::Ipv4Addr;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 
+pub use podpmu_tests::lab::{CHART, NODE_IP, get, policy, run, try_run};
 use podpmu_tests::{Collector, Samples, Tls, eventually, until};
 use serde_json::{Value, json};
 
-pub const NODE_IP: Ipv4Addr = Ipv4Addr::new(10, 244, 0, 1);
 pub const SPIN: &str = "while :; do :; done";
 pub const IDLE: &str = "sleep 3600";
-pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/podpmu");
-
-pub fn try_run(line: &str, input: &impl ToString) -> Result<String, String> {
-    assert!(
-        std::env::var("CONTAINERD_NAMESPACE").is_ok() && std::env::var("LAB_NAME").is_ok(),
-        "this is not the test cluster"
-    );
-    let words: Vec<_> = line.split_whitespace().collect();
-    let mut command = Command::new(words[0]);
-    let mut child = command
-        .args(&words[1..])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    child.stdin.take().unwrap().write_all(input.to_string().as_bytes()).ok();
-    let output = child.wait_with_output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
-}
-
-#[track_caller]
-pub fn run(line: &str) -> String {
-    try_run(line, &Value::Null).unwrap()
-}
-
-/// Null if there is no such object.
-pub fn get(what: &str) -> Value {
-    try_run(&format!("kubectl get {what} -o json"), &Value::Null)
-        .map_or(Value::Null, |text| serde_json::from_str(&text).unwrap())
-}
 
 pub fn container(name: &str, script: &str) -> Value {
     json!({"name": name, "image": "localhost/busybox:lab", "imagePullPolicy": "Never", "command": ["sh", "-c", script]})
@@ -53,10 +18,6 @@ pub fn pod(name: &str, containers: &[Value]) -> Value {
         "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}},
         "spec": {"terminationGracePeriodSeconds": 0, "containers": containers},
     })
-}
-
-pub fn policy(kind: &str, name: &str, spec: Value) -> Value {
-    json!({"apiVersion": "podpmu.io/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
 pub fn needs_sys_admin() -> bool {

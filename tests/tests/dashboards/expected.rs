@@ -245,6 +245,9 @@ fn health(name: &str, it: &Facts, agents: &Facts, everywhere: &Facts) -> Option<
         "Policies by readiness" => All(everywhere.of("operator.policies").sum("ready")),
         "The operator's writes" => All(everywhere.of("operator.writes").sum("outcome")),
         "Own CPU" => Highest(own.cpu().sum("node container")),
+        "CPU in the kernel's hooks" => {
+            Highest(agents.of("agent.cpu.estimated_hook_time").sum("instance"))
+        }
         "Own memory" => Highest(own.of("numa.memory").sum("node container")),
         "Context switches" => Highest(it.of("perf.context_switches").sum("node")),
         "Containers measured: reported" => All(agents.of("agent.containers").sum("")),

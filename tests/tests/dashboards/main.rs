@@ -7,9 +7,6 @@
 mod counters;
 mod expected;
 mod facts;
-#[expect(dead_code, reason = "it has all that the cluster's tests need")]
-#[path = "../cluster/lab.rs"]
-mod lab;
 mod machine;
 mod model;
 mod report;

@@ -6,7 +6,7 @@ use podpmu_tests::Cgroups;
 use serde_json::{Value, json};
 
 use crate::facts::{Labels, MODEL, REVISION};
-use crate::lab::policy;
+use podpmu_tests::lab::policy;
 
 pub struct Node {
     pub name: &'static str,

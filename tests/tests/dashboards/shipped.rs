@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::lab::CHART;
+use podpmu_tests::lab::CHART;
 
 pub struct Query {
     /// A dashboard's name, or `rules`.

@@ -8,10 +8,10 @@ use podpmu_tests::{Cgroups, CpuLimit, Process, agent_command, sibling_binary, un
 use serde_json::{Value, json};
 
 use crate::facts::Facts;
-use crate::lab::{get, policy, run, try_run};
 use crate::machine::Machine;
 use crate::scene::{BROKEN_NODE, LIMITED, NODES, Node, PODS, Run, policies};
 use crate::tap::Tap;
+use podpmu_tests::lab::{get, install_crds, policy, run, try_run};
 
 /// In the order in which they must end.
 struct Host {
@@ -48,7 +48,7 @@ fn numbers(index: usize) -> impl Iterator<Item = usize> {
 }
 
 fn create_objects() {
-    run(&format!("kubectl create -f {}/../crds/podpmu.io.yaml", env!("CARGO_MANIFEST_DIR")));
+    install_crds();
     let namespaces = BTreeSet::from_iter(PODS.iter().map(|it| it.namespace));
     let in_namespaces = namespaces.into_iter().flat_map(|name| {
         let account = object("ServiceAccount", json!({"name": "default", "namespace": name}));

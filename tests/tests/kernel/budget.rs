@@ -14,12 +14,18 @@ fn lately(samples: &Samples) -> f64 {
 }
 
 fn budget_of_cpus(cpus: f64) -> String {
-    format!("--overhead-budget={}", 100.0 * cpus / std::thread::available_parallelism().unwrap().get() as f64)
+    format!(
+        "--overhead-budget={}",
+        100.0 * cpus / std::thread::available_parallelism().unwrap().get() as f64
+    )
 }
 
 fn start_storm(cgroups: &Cgroups, path: &str, peer: &str) -> Process {
     let peer = cgroups.make(peer);
-    Process::spawn(&mut cgroups.workload(path, &["--cpu=1", "ping-pong", peer.to_str().unwrap(), "4000000000"]))
+    Process::spawn(
+        &mut cgroups
+            .workload(path, &["--cpu=1", "ping-pong", peer.to_str().unwrap(), "4000000000"]),
+    )
 }
 
 #[test]
@@ -79,16 +85,27 @@ fn beside_a_storm_waits_are_timed_in_windows_and_scaled_to_the_schedulers_accoun
     let (cgroups, collector) = (Cgroups::create(), Collector::start(LOOPBACK, None));
     let [storm, peer, victim, hog] = [0, 1, 2, 3].map(Cgroups::container);
     let _storm = start_storm(&cgroups, &storm.0, &peer.0);
-    let spinners = [&victim, &hog].map(|it| Process::spawn(&mut cgroups.workload(&it.0, &["--cpu=0", "spin", "999999"])));
+    let spinners = [&victim, &hog]
+        .map(|it| Process::spawn(&mut cgroups.workload(&it.0, &["--cpu=0", "spin", "999999"])));
     let spec = "{interval: 1s, counters: {sets: [contention]}}";
-    let _agent = Agent::exporting(&cgroups, &collector, spec, &[&budget_of_cpus(0.08)]);
+    // Enough for the rest, and for about half of the waits.
+    let unlimited = Agent::exporting(&cgroups, &collector, spec, &["--overhead-budget=100"]);
+    std::thread::sleep(Duration::from_secs(4));
+    let own = collector.samples();
+    let cost =
+        |hook| lately(&own.metric("podpmu.agent.cpu.estimated_hook_time").with("hook", hook));
+    let budget = budget_of_cpus(1.1 * cost("counters") + 0.6 * cost("contention") + 0.01);
+    drop(unlimited);
+    collector.take_samples();
+    let _agent = Agent::exporting(&cgroups, &collector, spec, &[&budget]);
     let of_victim = || collector.samples_with("container.id", &victim.1);
     let coverage = || of_victim().metric("podpmu.coverage").with("group", "contention");
     // A pause is made up for by the end of the window after it.
     let next_pause = || {
         until("a window", || coverage().last().is_some_and(|it| it > 0.0));
         until("a pause", || coverage().last() == Some(0.0));
-        let (waits, time) = (of_victim().metric("podpmu.contention.wait"), coverage().0.pop().unwrap().time);
+        let (waits, time) =
+            (of_victim().metric("podpmu.contention.wait"), coverage().0.pop().unwrap().time);
         assert!(waits.0.iter().all(|it| it.time < time), "a value that was not measured");
         let totals = waits.filter(|it| it.time == waits.0[waits.0.len() - 1].time);
         (totals.0.iter().map(|it| it.value).sum::<f64>(), spinners[0].waited_seconds())

@@ -65,6 +65,18 @@ impl Hierarchy {
         Err(problem("is in no cgroup hierarchy that perf events can use".into()))
     }
 
+    /// A sample has the ID of its cgroup in the hierarchy of `perf_event`, and each numbers its own.
+    pub fn check_for_samples(&self) -> Result<(), Problem> {
+        let own = crate::read_trimmed("/proc/self/cgroup").unwrap_or_default();
+        let mut controllers =
+            own.lines().filter_map(|it| it.split(':').nth(1)).flat_map(|it| it.split(','));
+        if self.version == Version::V1 || controllers.all(|it| it != "perf_event") {
+            return Ok(());
+        }
+        let message = "samples go by the v1 perf_event hierarchy here, and the agent by v2";
+        Err(Problem::new(Reason::NoCgroups, message, "Point --cgroup-root at /sys/fs/cgroup."))
+    }
+
     fn at(version: Version, root: PathBuf) -> Self {
         let device = |path: &Path| path.metadata().map(|it| it.dev()).ok();
         let mount = root.ancestors().take_while(|path| device(path) == device(&root)).last();

@@ -208,7 +208,8 @@ impl Counters {
     }
 
     fn refusals(&self) -> usize {
-        self.per_cgroup.refusals() + if let Watch::Bpf(bpf) = &self.watch { bpf.refusals() } else { 0 }
+        self.per_cgroup.refusals()
+            + if let Watch::Bpf(bpf) = &self.watch { bpf.refusals() } else { 0 }
     }
 
     /// Gives the differences since the last read, for at least the `wanted` cgroups. An event

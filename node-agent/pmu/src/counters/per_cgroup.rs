@@ -109,7 +109,8 @@ impl PerCgroup {
             let mut kept = Vec::new();
             for counters in wanted.iter().filter(|_| refusal.is_none()).collect::<Vec<_>>() {
                 let events: Vec<_> = counters.iter().map(|it| it.id).collect();
-                let mut counting = match open.iter().position(|it| it.events == events) {
+                let known = open.iter().position(|it| it.events == events);
+                let mut counting = match known {
                     Some(index) => open.swap_remove(index),
                     None => Counting {
                         events,
@@ -121,7 +122,8 @@ impl PerCgroup {
                     // A cgroup that has just ended is no problem.
                     Err(error) if !has_gone(tree, id) => {
                         refusal = Some(explain_for_cgroup(&error));
-                        open.push(counting);
+                        // A new one has nothing whole to give, not even a zero.
+                        open.extend(known.map(|_| counting));
                     }
                     _ => kept.push(counting),
                 }

@@ -19,7 +19,6 @@ type Mapped = Option<Part<Input>>;
 
 pub struct Set {
     pub name: &'static str,
-    pub cluster_only: bool,
     /// The members of each are scheduled together.
     pub ratios: &'static [&'static [Member]],
 }
@@ -54,7 +53,7 @@ const fn mapped(
 }
 
 const fn set(name: &'static str, ratios: &'static [&'static [Member]]) -> Set {
-    Set { name, cluster_only: false, ratios }
+    Set { name, ratios }
 }
 
 #[rustfmt::skip]
@@ -88,14 +87,14 @@ pub const SETS: &[Set] = &[
         mapped("numa-local-accesses", memory::local_accesses, "loads served by the memory of the CPU's own node"),
         mapped("numa-remote-accesses", memory::remote_accesses, "loads served by another node's memory"),
     ]]),
-    Set { cluster_only: true, ..set("kernel", &[
+    set("kernel", &[
         &[traced("interrupts", "irq:irq_handler_entry", "device interrupts that hit the container's tasks")],
         &[traced("page-allocations", "kmem:mm_page_alloc", "calls to the page allocator, of any size")],
         &[traced("lock-waits", "lock:contention_end", "waits for a lock in the kernel")],
         &[traced("system-calls", "raw_syscalls:sys_enter", "system calls")],
-    ]) },
+    ]),
     // It has a source of its own.
-    Set { cluster_only: true, ..set("contention", &[]) },
+    set("contention", &[]),
 ];
 
 pub fn find(name: &str) -> Option<&'static Set> {

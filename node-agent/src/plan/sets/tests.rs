@@ -9,7 +9,9 @@ use crate::plan::fixture::Host;
 const NEOVERSE: [u64; 5] = [0x413f_d0c1, 0x411f_d401, 0x410f_d490, 0x410f_d493, 0x410f_d4f1];
 
 fn hardware_members() -> impl Iterator<Item = &'static Member> {
-    SETS.iter().filter(|set| !set.cluster_only).flat_map(Set::members)
+    SETS.iter()
+        .filter(|set| podpmu_crds::kept_for_the_cluster(set.name).is_none())
+        .flat_map(Set::members)
 }
 
 #[test]

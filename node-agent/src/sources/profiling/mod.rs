@@ -37,6 +37,7 @@ use self::owners::Owners;
 use self::processes::Processes;
 use self::recording::Recording;
 use self::regions::Regions;
+pub use self::regions::uprobe_type;
 use self::samplers::Samplers;
 use super::counters::CounterSource;
 use super::kinds::{LOAD_LATENCY, SAMPLES};
@@ -104,7 +105,13 @@ impl Profiler {
     /// Call it after the counters have had the same rules, and then select each workload again.
     pub fn apply(&mut self, rules: &[Rule], counters: &CounterSource) {
         let is_on = |rule: &Rule| rule.profiles() && rule.idle.is_none();
-        let ready = if self.files.is_none() { Err(switched_off()) } else { Ok(()) };
+        let ready = match self.files {
+            None => Err(switched_off()),
+            Some(_) if rules.iter().any(Rule::samples) => {
+                counters.settings.hierarchy.check_for_samples()
+            }
+            Some(_) => Ok(()),
+        };
         let (watched, cpus) = (rules.iter().any(is_on) && ready.is_ok(), &counters.cpus);
         let catalog = watched.then(|| Catalog::read(&counters.settings.roots));
         let mut old = self.samplers.close_all(cpus);

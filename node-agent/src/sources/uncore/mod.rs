@@ -46,6 +46,8 @@ struct Running {
 #[derive(Default)]
 pub struct Uncore {
     running: Vec<Running>,
+    /// As they were when those were opened.
+    cpus: Vec<cpus::Cpu>,
     refused: Vec<Vec<Gap>>,
     /// The shortest of the rules that get anything.
     pub interval: Option<Duration>,
@@ -73,6 +75,8 @@ impl Uncore {
         let machine = std::cell::LazyCell::new(|| {
             (Catalog::read(roots), cpus::online(&roots.sys).unwrap_or_default())
         });
+        // An event on a CPU that has been offline stands still for good.
+        before.retain(|_| self.cpus == machine.1);
         for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| rule.idle.is_none()) {
             let sets =
                 rule.spec.uncore_sets.iter().flat_map(|name| probes::of_set(name, &machine.0));
@@ -112,6 +116,7 @@ impl Uncore {
                 }
             }
         }
+        self.cpus = self.running.first().map(|_| machine.1.clone()).unwrap_or_default();
         let counts_memory = self.running.iter().any(|it| it.measure.kind == SOCKET_TRAFFIC);
         self.since_report = counts_memory
             .then(|| self.since_report.take().unwrap_or((Instant::now(), BTreeMap::new())));

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use podpmu_tests::{Answer, Cgroups, Collector, Process, agent_command, policy_file, until};
+use podpmu_tests::{Answer, Cgroups, Collector, Process, policy_file, until};
 
 const FILES: [&str; 3] = ["llc_occupancy", "mbm_total_bytes", "mbm_local_bytes"];
 
@@ -71,12 +71,8 @@ fn measure(cgroups: &Cgroups, processes: &[Process], domains: usize, intervals: 
     let policy = policy_file(
         "{interval: 1s, counters: {sets: []}, rdt: {cacheOccupancy: true, memoryBandwidth: true}}",
     );
-    let mut command = own.workload("tool", &["exec"]);
-    command.arg(agent_command().get_program()).args(["run", "--policy"]).arg(policy.path());
-    command.arg("--cgroup-root").arg(&cgroups.root).arg("--resctrl-root").arg(root.path());
-    command
-        .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", collector.address))
-        .env("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc");
+    let mut command = own.agent(cgroups, &collector);
+    command.arg("--policy").arg(policy.path()).arg("--resctrl-root").arg(root.path());
     let _agent = Process::spawn(&mut command);
     until("the first export", || !collector.requests().is_empty());
     std::thread::sleep(Duration::from_millis(2500));

@@ -4,8 +4,9 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use comfy_table::{Table, presets};
-use podpmu_tests::{Cgroups, Collector, Process, agent_command, policy_file, program, until};
+use podpmu_tests::{Cgroups, Collector, Process, policy_file, program, until};
+
+use crate::{mib, print_table};
 
 const SECONDS: u32 = 10;
 /// The program, in how many distinct files it runs, and the frequency.
@@ -25,17 +26,7 @@ struct Round {
 }
 
 pub fn run(perf: &Path, rounds: usize) {
-    let mut table = Table::new();
-    table.load_style(presets::ASCII_MARKDOWN);
-    table.set_header([
-        "Programs",
-        "Hz",
-        "Samples",
-        "podpmu, µs a sample",
-        "perf, µs a sample",
-        "Ratio",
-        "podpmu's peak, MiB",
-    ]);
+    let mut rows = Vec::new();
     for (name, files, hertz) in CASES {
         eprintln!("sampling {files} × {name} at {hertz} Hz");
         let (cgroups, folder) = (Cgroups::create(), tempfile::tempdir().unwrap());
@@ -55,7 +46,7 @@ pub fn run(perf: &Path, rounds: usize) {
             all.sort_by(|a, b| a.micros_per_sample.total_cmp(&b.micros_per_sample));
             all[all.len() / 2]
         });
-        table.add_row([
+        rows.push(vec![
             format!("{files} × {name}"),
             hertz.to_string(),
             ours.samples.to_string(),
@@ -65,14 +56,23 @@ pub fn run(perf: &Path, rounds: usize) {
             format!("{:.0}", ours.peak_mib),
         ]);
     }
-    println!("\nThe timer with call chains, for {SECONDS} s.\n\n{table}");
+    let header = [
+        "Programs",
+        "Hz",
+        "Samples",
+        "podpmu, µs a sample",
+        "perf, µs a sample",
+        "Ratio",
+        "podpmu's peak, MiB",
+    ];
+    print_table(&format!("The timer with call chains, for {SECONDS} s."), &header, rows);
 }
 
 fn round(own: &Cgroups, samples: usize, peak_bytes: u64) -> Round {
     Round {
         micros_per_sample: own.cpu_seconds("tool") * 1e6 / samples as f64,
         samples,
-        peak_mib: peak_bytes as f64 / f64::from(1 << 20),
+        peak_mib: mib(peak_bytes),
     }
 }
 
@@ -81,12 +81,8 @@ fn agent(cgroups: &Cgroups, hertz: u32) -> Round {
     let policy = policy_file(&format!(
         "{{interval: {SECONDS}s, counters: {{sets: []}}, sampling: [{{event: cpu-clock, frequency: {hertz}}}]}}"
     ));
-    let mut command =
-        own.exec("tool", agent_command().get_program().as_ref(), &["run", "--count=1", "--policy"]);
-    command.arg(policy.path()).arg("--cgroup-root").arg(&cgroups.root);
-    command
-        .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", collector.address))
-        .env("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc");
+    let mut command = own.agent(cgroups, &collector);
+    command.args(["--count=1", "--policy"]).arg(policy.path());
     let (mut process, mut peak) = (Process::spawn(&mut command), 0);
     while let Some(bytes) = process.peak_resident_bytes() {
         peak = bytes;

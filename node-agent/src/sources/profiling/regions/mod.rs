@@ -84,14 +84,7 @@ impl Regions {
         let events = Vec::from_iter(
             wanted.iter().flat_map(|it| series(it.0)).flat_map(|it| it.recipe.inputs()).copied(),
         );
-        let uprobe = catalog.instances("uprobe").next().ok_or_else(|| {
-            Problem::new(
-                Reason::UnsupportedEvent,
-                "this kernel has no uprobes",
-                "Use one with CONFIG_UPROBE_EVENTS.",
-            )
-        });
-        let (uprobe, meter) = match uprobe.and_then(|it| {
+        let (uprobe, meter) = match uprobe_type(catalog).and_then(|it| {
             Ok((it, counters.counters.region_meter(wanted.len(), &events, running)?))
         }) {
             Ok(loaded) => loaded,
@@ -122,7 +115,7 @@ impl Regions {
                 counted,
             )));
         }
-        self.markers.get_or_insert_with(|| Markers::new(uprobe.pmu_type));
+        self.markers.get_or_insert_with(|| Markers::new(uprobe));
         self.meter = Some(meter);
     }
 
@@ -256,6 +249,12 @@ impl Regions {
         met.chain(refused.map(|it| (&it.0, &it.1)))
             .map(|(defined, problem)| (subject(&defined.region), problem))
     }
+}
+
+pub fn uprobe_type(catalog: &Catalog) -> Result<u32, Problem> {
+    let remedy = "Use one with CONFIG_UPROBE_EVENTS.";
+    let none = || Problem::new(Reason::UnsupportedEvent, "this kernel has no uprobes", remedy);
+    catalog.instances("uprobe").next().map(|it| it.pmu_type).ok_or_else(none)
 }
 
 fn subject(region: &Region) -> String {

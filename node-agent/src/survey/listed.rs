@@ -1,69 +1,18 @@
-//! What a policy could get on this machine.
+//! For the node's status. It loads no program, and reads none of the kernel's symbols.
 
+use podpmu_crds::Abilities;
 use podpmu_crds::checks::Check;
-use podpmu_crds::{Abilities, AgentConfigSpec, LoadLatency, Marker, Region, Sampling};
+use podpmu_pmu::Problem;
 use podpmu_pmu::events::Catalog;
-use podpmu_pmu::resctrl::Resctrl;
-use podpmu_pmu::topology::Topology;
-use podpmu_pmu::{Problem, Reason};
 
-use super::Settings;
-use super::counters::{CounterSource, try_plan};
-use super::profiling::switched_off;
-use super::rdt::Rdt;
-use super::uncore::{self, Uncore, probes};
+use super::{check_rdt, check_uncore, failed, profiling_rules};
 use crate::plan::sampling::Measure;
 use crate::plan::sets::SETS;
-use crate::plan::{Rule, Wants, gap, sampling};
+use crate::plan::{Rule, Wants, sampling};
+use crate::sources::counters::{CounterSource, try_plan};
+use crate::sources::profiling::{switched_off, uprobe_type};
+use crate::sources::rdt::Rdt;
 
-pub fn failed(name: &str, problem: &Problem) -> Check {
-    Check::new(name, String::new(), vec![gap(problem, None)])
-}
-
-pub fn check_rdt(settings: &Settings) -> Check {
-    match Resctrl::open(&settings.resctrl) {
-        Ok(fs) => {
-            let features = Vec::from_iter(fs.features.iter().map(|it| it.file())).join(", ");
-            let detail =
-                format!("{features}; {} RMIDs, {} cache domains", fs.rmids, fs.domains.len());
-            Check::new("rdt", detail, Vec::new())
-        }
-        Err(problem) => failed("rdt", &problem),
-    }
-}
-
-/// Opens each uncore set by itself for a moment.
-pub fn check_uncore(settings: &Settings) -> [(&'static str, Check); 3] {
-    let topology = Topology::read(&settings.roots.sys);
-    probes::SETS.map(|set| {
-        let spec = AgentConfigSpec { uncore_sets: vec![set.into()], ..Default::default() };
-        let mut uncore = Uncore::default();
-        uncore.apply(&[Rule::everywhere(spec)], &settings.roots, &topology, uncore::open);
-        let detail = if uncore.is_counting() { "opens" } else { "" };
-        (set, Check::new(&format!("uncore {set}"), detail.into(), uncore.gaps(0)))
-    })
-}
-
-/// Each field of a policy that profiles, with a rule that has only that.
-pub fn profiling_rules() -> [(&'static str, Rule); 3] {
-    let (spec, marker) =
-        (AgentConfigSpec::default, |symbol: &str| Marker { symbol: symbol.into(), binary: None });
-    let region = Region {
-        name: "any".into(),
-        start: marker("start"),
-        end: marker("end"),
-        ..Region::default()
-    };
-    [
-        ("sampling", AgentConfigSpec { sampling: vec![Sampling::default()], ..spec() }),
-        ("loadLatency", AgentConfigSpec { load_latency: Some(LoadLatency::default()), ..spec() }),
-        ("regions", AgentConfigSpec { regions: vec![region], ..spec() }),
-    ]
-    .map(|(field, spec)| (field, Rule::everywhere(spec)))
-}
-
-/// By what the kernel lists: trying each would load a BPF program and read the kernel's symbols
-/// at every agent's start.
 fn check_profiling(
     field: &str,
     rule: Rule,
@@ -80,18 +29,9 @@ fn check_profiling(
         let events = Vec::from_iter(grant.views.iter().map(|it| it.measure.name.label()));
         return Check::new(field, events.join(", "), grant.gaps);
     }
-    match without_bpf {
-        Some(problem) => failed(field, problem),
-        None if catalog.instances("uprobe").next().is_some() => {
-            Check::new(field, "uprobes".into(), Vec::new())
-        }
-        None => {
-            let remedy = "Use a kernel with CONFIG_UPROBE_EVENTS.";
-            failed(
-                field,
-                &Problem::new(Reason::UnsupportedEvent, "this kernel has no uprobes", remedy),
-            )
-        }
+    match without_bpf.cloned().or_else(|| uprobe_type(catalog).err()) {
+        Some(problem) => failed(field, &problem),
+        None => Check::new(field, "uprobes".into(), Vec::new()),
     }
 }
 
