@@ -295,14 +295,14 @@ spec:
                       type: string
                     frequency:
                       description: Samples a second on each busy CPU. The default is 19.
-                      format: uint32
+                      format: int64
                       maximum: 10000.0
                       minimum: 1.0
                       nullable: true
                       type: integer
                     period:
                       description: "In place of a frequency: one sample in so many events, or nanoseconds of the timer."
-                      format: uint64
+                      format: int64
                       maximum: 1099511627776.0
                       minimum: 1.0
                       nullable: true
@@ -457,7 +457,7 @@ spec:
                       type: string
                     nodes:
                       description: How many nodes have this gap.
-                      format: uint64
+                      format: int64
                       minimum: 0.0
                       type: integer
                     reason:
@@ -476,19 +476,19 @@ spec:
               matchedContainers:
                 default: 0
                 description: Running containers that the policy selects.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               measuredContainers:
                 default: 0
                 description: Those of them for which at least one of its events is counted.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               nodes:
                 default: 0
                 description: Nodes whose agent runs, and has applied the policy as it stands.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               observedGeneration:
@@ -501,7 +501,7 @@ spec:
                 description: >-
                   How many series it makes. Those that it shares with another policy count in
                   both.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
             type: object
@@ -681,14 +681,14 @@ spec:
                     description: >-
                       One sample in so many slow loads on Intel, where the default is 10007, or in so
                       many operations of any kind on AMD, where it is 2000000.
-                    format: uint64
+                    format: int64
                     maximum: 1099511627776.0
                     minimum: 100.0
                     nullable: true
                     type: integer
                   thresholdCycles:
                     description: Only loads that take longer. The default is 128.
-                    format: uint32
+                    format: int64
                     maximum: 65535.0
                     minimum: 4.0
                     nullable: true
@@ -900,7 +900,7 @@ spec:
                       description: >-
                         The markers are taken out of a container that hits one of them more often. The
                         default is 25000.
-                      format: uint32
+                      format: int64
                       maximum: 1000000.0
                       minimum: 1.0
                       nullable: true
@@ -955,14 +955,14 @@ spec:
                       type: string
                     frequency:
                       description: Samples a second on each busy CPU. The default is 19.
-                      format: uint32
+                      format: int64
                       maximum: 10000.0
                       minimum: 1.0
                       nullable: true
                       type: integer
                     period:
                       description: "In place of a frequency: one sample in so many events, or nanoseconds of the timer."
-                      format: uint64
+                      format: int64
                       maximum: 1099511627776.0
                       minimum: 1.0
                       nullable: true
@@ -1115,7 +1115,7 @@ spec:
                       type: string
                     nodes:
                       description: How many nodes have this gap.
-                      format: uint64
+                      format: int64
                       minimum: 0.0
                       type: integer
                     reason:
@@ -1134,19 +1134,19 @@ spec:
               matchedContainers:
                 default: 0
                 description: Running containers that the policy selects.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               measuredContainers:
                 default: 0
                 description: Those of them for which at least one of its events is counted.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               nodes:
                 default: 0
                 description: Nodes whose agent runs, and has applied the policy as it stands.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               observedGeneration:
@@ -1159,7 +1159,7 @@ spec:
                 description: >-
                   How many series it makes. Those that it shares with another policy count in
                   both.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
             type: object
@@ -1261,7 +1261,7 @@ spec:
                 type: string
               heldBack:
                 description: "Set while its namespace has no room for its series: how many it made for each container that it matched."
-                format: uint32
+                format: int64
                 minimum: 0.0
                 nullable: true
                 type: integer
@@ -1269,7 +1269,7 @@ spec:
                 default: false
                 type: boolean
               intervalMillis:
-                format: uint32
+                format: int64
                 minimum: 0.0
                 type: integer
               loadLatency:
@@ -1280,14 +1280,14 @@ spec:
                     description: >-
                       One sample in so many slow loads on Intel, where the default is 10007, or in so
                       many operations of any kind on AMD, where it is 2000000.
-                    format: uint64
+                    format: int64
                     maximum: 1099511627776.0
                     minimum: 100.0
                     nullable: true
                     type: integer
                   thresholdCycles:
                     description: Only loads that take longer. The default is 128.
-                    format: uint32
+                    format: int64
                     maximum: 65535.0
                     minimum: 4.0
                     nullable: true
@@ -1297,17 +1297,17 @@ spec:
                 description: >-
                   The most events, RMIDs, and samples a second on each CPU, that all policies of
                   its namespace get on a node.
-                format: uint32
+                format: int64
                 minimum: 0.0
                 nullable: true
                 type: integer
               maxRmids:
-                format: uint32
+                format: int64
                 minimum: 0.0
                 nullable: true
                 type: integer
               maxSamplingFrequency:
-                format: uint32
+                format: int64
                 minimum: 0.0
                 nullable: true
                 type: integer
@@ -1459,7 +1459,7 @@ spec:
                       description: >-
                         The markers are taken out of a container that hits one of them more often. The
                         default is 25000.
-                      format: uint32
+                      format: int64
                       maximum: 1000000.0
                       minimum: 1.0
                       nullable: true
@@ -1511,14 +1511,14 @@ spec:
                       type: string
                     frequency:
                       description: Samples a second on each busy CPU. The default is 19.
-                      format: uint32
+                      format: int64
                       maximum: 10000.0
                       minimum: 1.0
                       nullable: true
                       type: integer
                     period:
                       description: "In place of a frequency: one sample in so many events, or nanoseconds of the timer."
-                      format: uint64
+                      format: int64
                       maximum: 1099511627776.0
                       minimum: 1.0
                       nullable: true
@@ -1749,7 +1749,7 @@ spec:
               measuredContainers:
                 default: 0
                 description: Running containers for which at least one event is counted.
-                format: uint32
+                format: int64
                 minimum: 0.0
                 type: integer
               policies:
@@ -1787,12 +1787,12 @@ spec:
                       type: array
                     matchedContainers:
                       default: 0
-                      format: uint32
+                      format: int64
                       minimum: 0.0
                       type: integer
                     measuredContainers:
                       default: 0
-                      format: uint32
+                      format: int64
                       minimum: 0.0
                       type: integer
                     observedGeneration:
@@ -1803,7 +1803,7 @@ spec:
                     series:
                       default: 0
                       description: How many series the policy makes here.
-                      format: uint32
+                      format: int64
                       minimum: 0.0
                       type: integer
                   type: object

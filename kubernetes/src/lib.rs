@@ -23,6 +23,8 @@ impl Clients {
         let with_patience = |seconds| {
             let mut config = config.clone();
             config.read_timeout = Some(Duration::from_secs(seconds));
+            // Or the time that a connection has lain idle would count against its next request.
+            config.reset_reader_on_write = true;
             Client::try_from(config)
         };
         Ok(Self { watching: with_patience(400)?, writing: with_patience(30)? })

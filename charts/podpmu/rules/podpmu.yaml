@@ -82,8 +82,8 @@ groups:
     labels:
       severity: info
     annotations:
-      summary: Hardware events seldom get a counter.
-      description: '{{ $labels.group }} on {{ $labels.node }} is counted for {{ $value | humanizePercentage }} of the time. Ask for fewer events, or stop the tool that holds the counters.'
+      summary: Events are seldom counted.
+      description: '{{ $labels.group }} on {{ $labels.node }} is counted for {{ $value | humanizePercentage }} of the time. Ask for fewer events, raise the overhead budget, or stop the tool that has the counters.'
   - alert: PodpmuReportsDropped
     expr: sum by (instance, reason) (rate({__name__=~"podpmu_agent_dropped(_total)?"}[5m])) > 0
     for: 15m

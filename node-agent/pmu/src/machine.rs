@@ -1,4 +1,4 @@
-//! Facts about this machine that name it in exports and statuses.
+//! Facts about this machine as a whole.
 
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
@@ -14,6 +14,12 @@ pub fn kernel_is_older_than(version: [u32; 2]) -> bool {
 
 pub fn cpu_model_name() -> Option<String> {
     model_name(&std::fs::read_to_string("/proc/cpuinfo").ok()?)
+}
+
+/// Since it booted, on all CPUs.
+pub(crate) fn context_switches() -> Option<u64> {
+    let stat = std::fs::read_to_string("/proc/stat").ok()?;
+    stat.lines().find_map(|line| line.strip_prefix("ctxt ")?.parse().ok())
 }
 
 fn model_name(cpuinfo: &str) -> Option<String> {

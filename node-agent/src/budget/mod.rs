@@ -11,13 +11,13 @@ use std::time::{Duration, Instant};
 
 use podpmu_crds::Gap;
 use podpmu_pmu::Cost;
-use podpmu_pmu::counters::{Drag, TIERS};
+use podpmu_pmu::counters::TIERS;
 
 use self::usage::Usage;
-pub use self::waits::Pace;
 use self::waits::{MIN_WAITS_SHARE, WaitCycle};
+pub use self::waits::{Pace, weight_after};
 
-/// The hooks cannot time the kernel's way into them, so they aim this much lower.
+/// The hooks' cost is an estimate, so they aim this much lower.
 const AIM: f64 = 0.9;
 /// Seconds of budget that can be saved up for a burst.
 const MAX_SAVED: f64 = 10.0;
@@ -29,6 +29,8 @@ const CYCLE: Duration = Duration::from_millis(200);
 /// Timers are no finer.
 const SHORTEST_PHASE: Duration = Duration::from_millis(1);
 const MIN_SHARE: f64 = 0.01;
+/// The factor by which a share may move between two reads. It puts a total off by 2% at most.
+const SHARE_DRIFT: f64 = 1.15;
 /// How long a status goes on saying it, so that a node at the edge writes seldom.
 const REPORTED_FOR: Duration = Duration::from_secs(60);
 
@@ -60,9 +62,11 @@ pub struct Budget {
     level: usize,
     /// Absent while everything is counted all the time.
     phase_end: Option<Instant>,
-    /// By level: of the last few cycles, and of the last minute or so of thinning.
+    /// By level, of the last few cycles.
     recent: Vec<Usage>,
-    lasting: Vec<Usage>,
+    /// Each tier's share when a read was last asked for.
+    shares_at_read: Vec<f64>,
+    must_read: bool,
     of_waits: Usage,
     waits: WaitCycle,
     waits_share: f64,
@@ -81,7 +85,8 @@ impl Budget {
             level: 0,
             phase_end: None,
             recent: Vec::new(),
-            lasting: Vec::new(),
+            shares_at_read: Vec::new(),
+            must_read: false,
             of_waits: Usage::default(),
             waits: WaitCycle::new(now),
             waits_share: 1.0,
@@ -105,14 +110,11 @@ impl Budget {
         let aim = AIM * self.limit(demand.cpus);
         if self.recent.len() != demand.tiers + 1 {
             self.recent = vec![Usage::default(); demand.tiers + 1];
-            self.lasting = self.recent.clone();
+            self.shares_at_read.resize(demand.tiers, 1.0);
             (self.level, self.phase_end, self.phases) = (demand.tiers, None, Vec::new());
             self.saved = self.saved.min(MAX_SAVED * aim);
         }
         self.recent[self.level].add(spent.counters, seconds);
-        if self.phase_end.is_some() {
-            self.lasting[self.level].add(spent.counters, seconds);
-        }
         match demand.waits {
             None => self.of_waits = Usage::default(),
             Some(_) if self.waits.pace == Pace::Paused => {}
@@ -140,11 +142,18 @@ impl Budget {
         (shares, self.waits_share) = self.share_out(allowance, demand);
         let all = shares.iter().enumerate().chain([(TIERS, &self.waits_share)]);
         all.filter(|it| *it.1 < 1.0).for_each(|(at, _)| self.thinned[at] = Some(now));
-        self.recent.iter_mut().chain([&mut self.of_waits]).for_each(|it| it.fade(0.5));
-        if shares.iter().all(|it| *it == 1.0) {
-            return self.recent[..demand.tiers].fill(Usage::default());
+        self.recent.iter_mut().chain([&mut self.of_waits]).for_each(Usage::fade);
+        let has_moved = |(now, then): (&f64, &f64)| now.max(*then) > SHARE_DRIFT * now.min(*then);
+        if shares.iter().zip(&self.shares_at_read).any(has_moved) {
+            (self.shares_at_read, self.must_read) = (shares.clone(), true);
         }
-        self.lasting.iter_mut().for_each(|it| it.fade(0.995));
+        if shares.iter().all(|it| *it == 1.0) {
+            // While waits are thinned, their share depends on what the tiers before them cost.
+            if self.waits_share == 1.0 {
+                self.recent[..demand.tiers].fill(Usage::default());
+            }
+            return;
+        }
         let cycle = CYCLE.mul_f64(0.5 + self.random.f64());
         let edges = Vec::from_iter([1.0].into_iter().chain(shares).chain([0.0]));
         let lengths =
@@ -184,8 +193,10 @@ impl Budget {
         if self.level + 1 >= self.recent.len() { TIERS } else { self.level }
     }
 
-    pub fn drag(&self) -> Drag {
-        Usage::drag(&self.lasting)
+    /// Whether to read the counters before this step's level is set. All between two reads has one
+    /// scale, which would be far too low for a storm that shared it with a calm.
+    pub fn take_read(&mut self) -> bool {
+        std::mem::take(&mut self.must_read)
     }
 
     pub fn pace_of_waits(&self) -> Pace {

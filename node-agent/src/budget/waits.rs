@@ -19,6 +19,10 @@ impl Default for Pace {
     }
 }
 
+pub fn weight_after(pause: Duration) -> f64 {
+    1.0 + pause.div_duration_f64(WINDOW)
+}
+
 pub struct WaitCycle {
     pub pace: Pace,
     since: Instant,
@@ -37,7 +41,7 @@ impl WaitCycle {
     pub fn advance(&mut self, now: Instant, share: f64) {
         let (pace, length) = match self.pace {
             Pace::Paused if now >= self.until || share == 1.0 => {
-                (Pace::Weighted(1.0 + (now - self.since).div_duration_f64(WINDOW)), WINDOW)
+                (Pace::Weighted(weight_after(now - self.since)), WINDOW)
             }
             _ if now < self.until => return,
             _ if share < 1.0 => (Pace::Paused, WINDOW.mul_f64(1.0 / share - 1.0)),

@@ -12,12 +12,12 @@ use crate::sources::contention::{Entry, Holder, Neighbour};
 impl Engine {
     pub(super) fn read_waits(&mut self) {
         let reading = self.contention.read();
-        let weight = self.contention.weight;
+        let (weight, now) = (self.contention.weight, self.contention.exposure());
         for (cgroup, delays) in &reading.delays {
             self.workloads
                 .of_cgroup_mut(*cgroup)
                 .into_iter()
-                .for_each(|it| it.add_wait(Entry::Delays(delays), weight));
+                .for_each(|it| it.add_wait(Entry::Delays(delays), weight, now));
         }
         let mut holders = HashMap::default();
         for (waiter, holder, nanos) in reading.pairs {
@@ -33,7 +33,7 @@ impl Engine {
             self.workloads
                 .of_cgroup_mut(waiter)
                 .into_iter()
-                .for_each(|it| it.add_wait(Entry::Held(holder, nanos), weight));
+                .for_each(|it| it.add_wait(Entry::Held(holder, nanos), weight, now));
         }
     }
 

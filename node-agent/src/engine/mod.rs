@@ -18,6 +18,7 @@ use k8s_openapi::jiff::Timestamp;
 use podpmu_crds::checks::Check;
 use podpmu_crds::{Abilities, Labels};
 use podpmu_pmu::cgroup::{CgroupId, Change};
+use podpmu_pmu::counters::TIERS;
 
 use self::overhead::Overhead;
 use self::workloads::{Origin, Workloads};
@@ -189,6 +190,8 @@ impl Engine {
         let rules = rules_may_differ.then(|| self.choose_rules()).filter(|it| *it != self.rules);
         if must_plan || rules.is_some() {
             changed = true;
+            // Events may change tiers, which only time that all tiers count can bridge.
+            self.source.counters.set_level(TIERS, false);
             self.read(&Vec::from_iter(
                 [NODE].into_iter().chain(self.workloads.all.keys().copied()),
             ));
@@ -299,30 +302,31 @@ impl Engine {
             .copied()
             .collect();
         cgroups.sort_unstable();
+        self.read_counters(|cgroup| cgroups.binary_search(&cgroup).is_ok());
+        self.status_is_stale |= self.others.read(&keys, &self.source);
+    }
+
+    fn read_counters(&mut self, wanted: impl Fn(CgroupId) -> bool) {
         let clock = self.source.isolation.as_ref().map(|it| it.0);
-        self.status_is_stale |= self.source.read(
-            |cgroup| cgroups.binary_search(&cgroup).is_ok(),
-            |cgroup, event, delta| {
-                if let Some(workload) = self.workloads.of_cgroup_mut(cgroup) {
-                    workload.account.add(event, delta);
-                    if workload.wants.zones() {
-                        self.others.observe(workload.cgroups[0], event, delta);
-                    }
+        self.status_is_stale |= self.source.read(wanted, |cgroup, event, delta| {
+            if let Some(workload) = self.workloads.of_cgroup_mut(cgroup) {
+                workload.account.add(event, delta);
+                if workload.wants.zones() {
+                    self.others.observe(workload.cgroups[0], event, delta);
+                }
+                if clock == Some(event) {
+                    workload.audit.add(delta);
+                }
+                for tab in &mut workload.tabs {
+                    tab.account.add(event, delta);
                     if clock == Some(event) {
-                        workload.audit.add(delta);
+                        tab.audit.add(delta);
                     }
-                    for tab in &mut workload.tabs {
-                        tab.account.add(event, delta);
-                        if clock == Some(event) {
-                            tab.audit.add(delta);
-                        }
-                        if self.others.is_cpu_time(event) {
-                            *tab.clock.entry(delta.zone).or_default() += delta.count;
-                        }
+                    if self.others.is_cpu_time(event) {
+                        *tab.clock.entry(delta.zone).or_default() += delta.count;
                     }
                 }
-            },
-        );
-        self.status_is_stale |= self.others.read(&keys, &self.source);
+            }
+        });
     }
 }

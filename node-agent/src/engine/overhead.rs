@@ -56,7 +56,11 @@ impl Engine {
         }
 
         let (may_detach, pace) = (!self.source.spares_cpus, budget.pace_of_waits());
-        self.source.counters.set_level(budget.level(), budget.drag(), may_detach);
+        let (level, must_read) = (budget.level(), budget.take_read());
+        if must_read {
+            self.read_counters(|_| true);
+        }
+        self.source.counters.set_level(level, may_detach);
         if self.contention.pace().is_some_and(|it| it != pace) {
             self.read_waits();
             self.contention.set_pace(pace, may_detach);

@@ -150,6 +150,7 @@ impl Engine {
                 cgroups,
                 origin,
                 appeared,
+                ended,
                 interval,
                 ..
             }) = self.workloads.all.get_mut(&key)
@@ -185,6 +186,7 @@ impl Engine {
                 || origin.run(self.pods.as_ref()).map(|(pod, run)| (name_of(pod, run), *appeared));
             self.history.record(key, now, *interval, &points, describe);
             if !points.is_empty() {
+                let closing = closing || ended.is_some();
                 self.output.add(&Report { key, identity, points: &points, closing });
             }
         }

@@ -11,7 +11,7 @@ use crate::discovery::{Pod, Pods, Run};
 use crate::export::Identity;
 use crate::plan::Wants;
 use crate::session::Tab;
-use crate::sources::contention::{Entry, WaitAccount};
+use crate::sources::contention::{Entry, Exposure, WaitAccount};
 use crate::sources::counters::Account;
 use crate::sources::counters::isolation::Audit;
 
@@ -146,9 +146,9 @@ impl Workload {
     }
 
     /// The weight makes up for a pause, which no session has.
-    pub fn add_wait(&mut self, entry: Entry<'_>, weight: f64) {
+    pub fn add_wait(&mut self, entry: Entry<'_>, weight: f64, now: Exposure) {
         if let Some(account) = self.waits.as_mut().filter(|_| self.wants.contention) {
-            account.waits.add(entry, weight);
+            account.add(entry, weight, now);
         }
         self.tabs.iter_mut().flat_map(|it| &mut it.waits).for_each(|it| it.add(entry, 1.0));
     }

@@ -6,7 +6,7 @@ use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequ
 use prost::Message;
 
 use super::encode::Encoder;
-use super::otlp::Queues;
+use super::otlp::{Line, Queues};
 use super::profile::{Batch, Pprof, Profile, folded};
 use super::table::Table;
 use super::{Identity, Point, Report, gzip};
@@ -53,7 +53,9 @@ impl Output {
             Self::Otlp(encoder, _, queues) => {
                 // Totals are cumulative, so a later report makes up for any other.
                 let irreplaceable = report.closing || report.points.iter().any(Point::opens);
-                queues.metrics.put(report.key, encoder.encode(report).to_vec(), irreplaceable);
+                let is_partial = report.points.iter().any(|it| it.total.is_none());
+                let line = Line { workload: report.key, is_partial };
+                queues.metrics.put(line, encoder.encode(report).to_vec(), irreplaceable);
             }
             Self::Json(encoder, _, request, _) => request.extend_from_slice(encoder.encode(report)),
             Self::Table(table) => table.add(report),

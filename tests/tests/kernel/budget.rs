@@ -81,6 +81,37 @@ fn a_storm_is_counted_for_part_of_the_time_within_the_budget_and_scaled_to_the_r
 
 #[test]
 #[ignore = "needs root"]
+fn a_storm_that_shares_its_interval_with_a_calm_has_a_scale_of_its_own() {
+    let (cgroups, collector) = (Cgroups::create(), Collector::start(LOOPBACK, None));
+    let [storm, peer] = [0, 1].map(Cgroups::container);
+    [&storm, &peer].iter().for_each(|it| drop(cgroups.make(&it.0)));
+    let spec = "{interval: 5m, counters: {sets: [os]}}";
+    let mut agent = Agent::exporting(&cgroups, &collector, spec, &[&budget_of_cpus(0.02)]);
+    std::thread::sleep(Duration::from_secs(4));
+    let process = start_storm(&cgroups, &storm.0, &peer.0);
+    std::thread::sleep(Duration::from_secs(12));
+    process.signal(Signal::STOP);
+    std::thread::sleep(Duration::from_secs(4));
+    assert!(agent.stop().success());
+    let samples = collector.samples_with("container.id", &storm.1);
+    let coverage = samples.metric("podpmu.coverage").with("group", "os").last();
+    assert!(coverage.is_some_and(|it| (0.4..0.9).contains(&it)), "{coverage:?}");
+    assert_close(
+        "cpu-clock",
+        samples.event("cpu_clock").total(),
+        cgroups.cpu_seconds(&storm.0),
+        5.0,
+    );
+    assert_close(
+        "switches",
+        samples.event("context_switches").total(),
+        process.switches() as f64,
+        5.0,
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
 fn beside_a_storm_waits_are_timed_in_windows_and_scaled_to_the_schedulers_account() {
     let (cgroups, collector) = (Cgroups::create(), Collector::start(LOOPBACK, None));
     let [storm, peer, victim, hog] = [0, 1, 2, 3].map(Cgroups::container);

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use podpmu_pmu::cgroup::{Change, Hierarchy};
-use podpmu_pmu::counters::{Backend, Counter, Counters, Drag, Group, TIERS};
+use podpmu_pmu::counters::{Backend, Counter, Counters, Group, TIERS};
 use podpmu_pmu::cpus;
 use podpmu_pmu::events::{Catalog, Roots, parse};
 use podpmu_tests::{Cgroups, Process};
@@ -36,9 +36,9 @@ fn a_level_leaves_out_the_higher_tiers_of_events_and_of_cgroups_and_the_rest_sta
     counters.commit();
     // For each cgroup and event: the count, and whether it was scaled.
     let mut read_at = |level| {
-        counters.set_level(level, Drag::default(), true);
+        counters.set_level(level, true);
         folders.iter().for_each(|it| visitor.order(&format!("1000 {}", it.display())));
-        counters.set_level(TIERS, Drag::default(), true);
+        counters.set_level(TIERS, true);
         let mut seen = [[(0, false); 2]; 2];
         counters.read(
             |_| true,

@@ -12,8 +12,6 @@ use super::words;
 pub struct Cost {
     pub runs: u64,
     pub nanos: u64,
-    /// The nanoseconds of the CPU that had most.
-    pub on_busiest: u64,
 }
 
 pub struct Hooks {
@@ -56,7 +54,6 @@ impl Hooks {
             let before = std::mem::replace(seen, now);
             let [runs, nanos] = [0, 1].map(|at| now[at].wrapping_sub(before[at]));
             (cost.runs, cost.nanos) = (cost.runs + runs, cost.nanos + nanos);
-            cost.on_busiest = cost.on_busiest.max(nanos);
         }
         cost
     }

@@ -71,6 +71,10 @@ pub struct Column {
 }
 
 impl Column {
+    pub fn is_timed(&self) -> bool {
+        self.times.is_some()
+    }
+
     pub fn reading(&self, row: &[u64]) -> Reading {
         let (enabled, missed) = self.times.map_or((0, 0), |at| (row[at], row[at + 1]));
         Reading { count: row[self.count], enabled, missed }

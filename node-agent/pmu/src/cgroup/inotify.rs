@@ -12,7 +12,8 @@ use crate::{Problem, Reason};
 pub(crate) struct DirectoryWatch {
     inotify: Inotify,
     watched: HashMap<WatchDescriptor, CgroupId>,
-    /// Set while some folder has no watch, or could not be listed. Each update then reads the whole tree.
+    /// Set while some folder has no watch, or could not be listed. The whole tree is then
+    /// read again from time to time.
     pub problem: Option<Problem>,
 }
 
@@ -37,7 +38,7 @@ impl DirectoryWatch {
     }
 
     pub fn update(&mut self, tree: &mut Tree) {
-        let mut everything = self.problem.take().is_some();
+        let mut everything = self.problem.is_some() && tree.may_scan_again();
         let mut changed = BTreeSet::new();
         let mut buffer = [0; 16 << 10];
         while let Ok(events) = self.inotify.read_events(&mut buffer) {
@@ -47,7 +48,7 @@ impl DirectoryWatch {
             }
         }
         if everything {
-            changed = [tree.root()].into();
+            (changed, self.problem) = ([tree.root()].into(), None);
         }
         if changed.is_empty() {
             return;

@@ -5,11 +5,15 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
 use super::{CgroupId, Hierarchy};
 use crate::{Problem, subfolders};
+
+/// A scan of the whole tree is too dear for each wake-up.
+const RESCANS: Duration = Duration::from_secs(5);
 
 /// Says whether the cgroups below this one are simply a part of it, as in a container. The path
 /// starts at the hierarchy's root, as in `/proc/self/cgroup`.
@@ -39,6 +43,7 @@ pub struct Tree {
     nodes: HashMap<CgroupId, Node>,
     is_leaf: IsLeaf,
     changes: Vec<Change>,
+    scanned: Instant,
 }
 
 impl Tree {
@@ -53,7 +58,19 @@ impl Tree {
         let path = Path::new("/").join(below_mount);
         let node = Node { parent: None, children: BTreeSet::new(), path, leaf: false };
         let nodes = [(root, node)].into_iter().collect();
-        Ok(Self { mount: hierarchy.mount.clone(), root, nodes, is_leaf, changes: Vec::new() })
+        Ok(Self {
+            mount: hierarchy.mount.clone(),
+            root,
+            nodes,
+            is_leaf,
+            changes: Vec::new(),
+            scanned: Instant::now(),
+        })
+    }
+
+    /// Whether it is time to repeat a whole scan that had a problem.
+    pub(crate) fn may_scan_again(&self) -> bool {
+        self.scanned.elapsed() >= RESCANS
     }
 
     pub(crate) fn root(&self) -> CgroupId {
@@ -144,6 +161,9 @@ impl Tree {
         deep: bool,
         mut entering: impl FnMut(CgroupId, &Path),
     ) -> io::Result<()> {
+        if deep {
+            self.scanned = Instant::now();
+        }
         let (mut pending, mut outcome) = (vec![start], Ok(()));
         while let Some(id) = pending.pop() {
             let (Some(node), Some(folder)) = (self.nodes.get(&id), self.folder(id)) else {

@@ -17,7 +17,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 pub use scale::Delta;
-pub use shared::{Drag, TIERS};
+pub use shared::TIERS;
 pub use socket_wide::SocketCounter;
 
 use self::per_cgroup::PerCgroup;
@@ -225,9 +225,8 @@ impl Counters {
 
     /// From now on the bpf back end counts only the tiers below the level, and scales them up.
     /// Unless it `may_detach`, which interrupts every CPU, level 0 still costs a little.
-    pub fn set_level(&mut self, level: usize, drag: Drag, may_detach: bool) {
+    pub fn set_level(&mut self, level: usize, may_detach: bool) {
         if let Watch::Bpf(bpf) = &mut self.watch {
-            bpf.drag = drag;
             bpf.set_level(level, may_detach);
         }
     }

@@ -10,6 +10,7 @@ use opentelemetry::KeyValue;
 use podpmu_crds::Gap;
 use podpmu_telemetry::otlp::{Collector, Signal};
 
+pub use self::outbox::Line;
 use self::sender::Queue;
 use self::transport::Transport;
 use super::NodeIdentity;

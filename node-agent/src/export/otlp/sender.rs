@@ -9,7 +9,7 @@ use podpmu_crds::{Gap, printable};
 use podpmu_telemetry::otlp::Signal;
 use tokio::sync::Notify;
 
-use super::outbox::Outbox;
+use super::outbox::{Line, Outbox};
 use super::reply::{CHECK_COLLECTOR, Next};
 use super::transport::Transport;
 use super::{EXPORT_FAILING, PROFILES_REFUSED};
@@ -65,14 +65,14 @@ pub fn pair(transport: Transport) -> (Queue, Sender) {
 }
 
 impl Queue {
-    pub fn put(&self, workload: u64, request: Vec<u8>, irreplaceable: bool) {
-        self.0.outbox.borrow_mut().put(workload, request, irreplaceable);
+    pub fn put(&self, line: Line, request: Vec<u8>, irreplaceable: bool) {
+        self.0.outbox.borrow_mut().put(line, request, irreplaceable);
         self.0.wake.notify_one();
     }
 
     /// For a request that no later one makes up for.
     pub fn put_whole(&self, request: Vec<u8>) {
-        self.put(0, request, true);
+        self.put(Line { workload: 0, is_partial: false }, request, true);
         let room = self.0.outbox.borrow().newest_within(PROFILES_BACKLOG_BYTES);
         self.truncate(room);
     }

@@ -1,11 +1,13 @@
 //! One workload's exported totals. A few neighbours have a series each, and the rest share one.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use podpmu_pmu::waits::BUCKETS;
 
 use super::Exposure;
-use super::waits::{Neighbour, Waits};
+use super::waits::{Entry, Neighbour, Waits};
+use crate::budget::weight_after;
 use crate::export::{Metric, Point};
 use crate::sources::kinds::{DELAY, THROTTLED, WAIT};
 
@@ -53,6 +55,8 @@ pub struct WaitAccount {
     /// When the interval began. Times are Unix nanoseconds.
     opened: u64,
     exposure: Exposure,
+    /// All pauses from before it was wanted.
+    paused_before: Duration,
     was_thinned: bool,
 }
 
@@ -66,6 +70,7 @@ impl WaitAccount {
             reported_buckets: [0; BUCKETS],
             opened: now,
             exposure: Exposure::default(),
+            paused_before: Duration::ZERO,
             was_thinned: false,
         }
     }
@@ -73,6 +78,13 @@ impl WaitAccount {
     /// Begins an interval after a time in which it was not wanted.
     pub fn reopen(&mut self, time: u64, exposure: Exposure) {
         (self.opened, self.exposure) = (self.opened.max(time), exposure);
+        self.paused_before = exposure.paused;
+    }
+
+    /// The weight makes up for only so much of the last pause as it has lived through.
+    pub fn add(&mut self, entry: Entry<'_>, weight: f64, now: Exposure) {
+        let lived = now.paused.saturating_sub(self.paused_before);
+        self.waits.add(entry, weight.min(weight_after(lived)));
     }
 
     /// The share of the time since the last call in which waits were timed, while that is not
@@ -180,7 +192,7 @@ fn metric_of(who: &Neighbour) -> Metric {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Entry, Holder};
+    use super::super::Holder;
     use super::*;
 
     const SECOND: u64 = 1_000_000_000;
@@ -192,6 +204,23 @@ mod tests {
 
     fn seated(account: &WaitAccount) -> String {
         Vec::from_iter(account.seats.iter().map(|it| it.who.uid.as_str())).join(" ")
+    }
+
+    #[test]
+    fn a_container_makes_up_for_no_pause_from_before_its_time() {
+        let after =
+            |seconds| Exposure { paused: Duration::from_secs(seconds), ..Exposure::default() };
+        let totals = [0, 52, 58, 60].map(|born| {
+            let mut account = WaitAccount::new(0);
+            account.reopen(0, after(born));
+            account.add(
+                Entry::Held(&Holder::Own, 100),
+                weight_after(Duration::from_secs(8)),
+                after(60),
+            );
+            account.waits.own
+        });
+        assert_eq!(totals, [500, 500, 200, 100]);
     }
 
     #[test]

@@ -6,6 +6,8 @@ use podpmu_pmu::{Problem, Reason};
 
 /// The scheduler's clock and ours differ a little, mostly at each switch.
 const SLACK_NANOS: u64 = 10_000_000;
+/// A burst can fall wholly in the time that the budget leaves out.
+const SCALED_SLACK_NANOS: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Seen {
@@ -36,7 +38,11 @@ impl Audit {
     /// `scheduled` is absent once the cgroup has gone, or where the scheduler keeps no account.
     pub fn judge(&mut self, scheduled: Option<u64>) -> Seen {
         let counted = std::mem::take(&mut self.counted);
-        let margin = if std::mem::take(&mut self.is_scaled) { 2 * counted } else { counted / 4 };
+        let margin = if std::mem::take(&mut self.is_scaled) {
+            2 * counted + SCALED_SLACK_NANOS
+        } else {
+            counted / 4
+        };
         let due = scheduled.zip(std::mem::replace(&mut self.scheduled, scheduled));
         match due.map(|(now, before)| now.saturating_sub(before)) {
             Some(due) if due > counted + margin + SLACK_NANOS => self.seen = Seen::Elsewhere,
@@ -75,6 +81,15 @@ mod tests {
         ] {
             audit.counted = counted * millis;
             assert_eq!(audit.judge(scheduled.map(|it| it * millis)), expected, "{scheduled:?}");
+        }
+    }
+
+    #[test]
+    fn a_burst_that_the_budget_has_missed_is_no_sign_of_an_isolated_cpu() {
+        let mut audit = Audit { scheduled: Some(0), seen: Seen::OnCountedCpus, ..Audit::default() };
+        for (scheduled, expected) in [(150, Seen::OnCountedCpus), (5000, Seen::Elsewhere)] {
+            audit.add(Delta { enabled: 10, running: 1, ..Delta::default() });
+            assert_eq!(audit.judge(Some(scheduled * 1_000_000)), expected);
         }
     }
 }

@@ -9,6 +9,8 @@
 #define RUNS_PER_SAMPLE 61
 // A run that seems longer has lost its CPU to the hypervisor.
 #define LONGEST_RUN 200000
+// The kernel's way into a hook and out again, which the hook cannot time.
+#define UNTIMED_NANOS 150
 
 struct cost {
     __u64 runs, nanos;
@@ -37,7 +39,7 @@ static __always_inline int stop_timing(__u64 start) {
     struct cost *cost = bpf_map_lookup_elem(&costs, &zero);
     if (cost) {
         cost->runs += RUNS_PER_SAMPLE;
-        cost->nanos += RUNS_PER_SAMPLE * (nanos < LONGEST_RUN ? nanos : LONGEST_RUN);
+        cost->nanos += RUNS_PER_SAMPLE * (UNTIMED_NANOS + (nanos < LONGEST_RUN ? nanos : LONGEST_RUN));
     }
     return 0;
 }

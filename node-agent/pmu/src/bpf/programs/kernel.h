@@ -106,3 +106,8 @@ struct task_struct___state {
 
 // The helpers that read counters and kernel memory are only for GPL-compatible programs.
 char LICENSE[] SEC("license") = "GPL v2";
+
+// From clang 20 on, __sync_fetch_and_add takes an instruction that Linux 5.10 lacks.
+static __always_inline void add_atomically(__u64 *sum, __u64 more) {
+    __atomic_fetch_add(sum, more, __ATOMIC_RELAXED);
+}

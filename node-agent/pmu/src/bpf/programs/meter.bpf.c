@@ -79,7 +79,7 @@ static __always_inline void spill(struct line *line) {
     __u32 index = line->row;
     __u64 *row = index ? bpf_map_lookup_elem(&rows, &index) : 0;
     for (__u32 column = 0; row && column < MAX_COLUMNS && column < width; column++) {
-        __sync_fetch_and_add(row + column, line->columns[column]);
+        add_atomically(row + column, line->columns[column]);
         line->columns[column] = 0;
     }
     line->row = 0;

@@ -85,7 +85,7 @@ static __always_inline void count(__u32 region, __u32 column) {
     __u32 index = row_index(region);
     __u64 *row = bpf_map_lookup_elem(&rows, &index);
     if (row)
-        __sync_fetch_and_add(row + column, 1);
+        add_atomically(row + column, 1);
 }
 
 static __always_inline __u8 generation_of(__u32 region) {
@@ -133,8 +133,8 @@ static __noinline int end(__u32 region) {
     if (row && is_sound) {
         __u64 *from = line(thread, FIRST_START + region), *to = line(thread, AT_END);
         for (__u32 column = 0; column < MAX_COLUMNS && column < width; column++)
-            __sync_fetch_and_add(row + FIRST_EVENT + column, to[column] - from[column]);
-        __sync_fetch_and_add(row + CALLS, 1);
+            add_atomically(row + FIRST_EVENT + column, to[column] - from[column]);
+        add_atomically(row + CALLS, 1);
     } else {
         count(region, SKIPPED);
     }

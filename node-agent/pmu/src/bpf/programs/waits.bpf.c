@@ -13,6 +13,9 @@
 // The upper ends of the histogram's buckets.
 const volatile __u64 bounds[BOUNDS];
 
+// A CPU whose waits are never timed can still wake a thread on another, so its log cannot say this.
+__u32 is_paused;
+
 // A stretch of time in which one cgroup had the CPU. It lasts until the next one starts.
 struct reign {
     __u64 holder, start;
@@ -135,7 +138,7 @@ static __always_inline int book(void *ledger, __u64 *pair, __u64 nanos) {
         return 1;
     total = total ?: bpf_map_lookup_elem(ledger, pair);
     if (total)
-        __sync_fetch_and_add(total, nanos);
+        add_atomically(total, nanos);
     return total != 0;
 }
 
@@ -158,7 +161,7 @@ __noinline int charge(__u32 cpu, __u32 back, __u64 waiter, __u64 since, __u64 no
             is_booked = book(&second_ledger, pair, end - start);
         struct row *row = is_booked ? 0 : bpf_map_lookup_elem(&rows, pair);
         if (row)
-            __sync_fetch_and_add(&row->unexplained, end - start);
+            add_atomically(&row->unexplained, end - start);
     }
     return start > since;
 }
@@ -169,7 +172,7 @@ static __always_inline int settle(struct row *row, struct wait *wait, int is_thr
                                   __u64 waiter, __u64 now) {
     __u64 since = wait->since;
     if (is_throttled) {
-        __sync_fetch_and_add(&row->throttled, now - since);
+        add_atomically(&row->throttled, now - since);
         return 0;
     }
     for (__u32 back = 0; back <= REIGNS && charge(cpu, back, waiter, since, now); back++)
@@ -189,6 +192,8 @@ static __always_inline int is_runnable(struct task_struct *task) {
 }
 
 static __always_inline int woken(struct task_struct *task) {
+    if (is_paused)
+        return 0;
     struct cpu_log *own = log_of(bpf_get_smp_processor_id());
     __u64 id, start = own ? start_timing(&own->runs) : 0;
     if (row_of(task, &id))
@@ -232,8 +237,8 @@ int on_switch(__u64 *args) {
             __u32 bucket = 0;
             while (bucket < BOUNDS && delay > bounds[bucket])
                 bucket++;
-            __sync_fetch_and_add(&row->buckets[bucket], 1);
-            __sync_fetch_and_add(&row->sum, delay);
+            add_atomically(&row->buckets[bucket], 1);
+            add_atomically(&row->sum, delay);
         }
         wait->since = 0;
     }
@@ -244,6 +249,8 @@ int on_switch(__u64 *args) {
 // What it has waited so far is the doing of those on the CPU that it leaves.
 SEC("tp_btf/sched_migrate_task")
 int on_migrate(__u64 *args) {
+    if (is_paused)
+        return 0;
     struct task_struct *task = (void *)args[0];
     __u64 id;
     struct row *row = row_of(task, &id);
@@ -282,5 +289,6 @@ int on_command(__u64 *args) {
         log->timed_since = bpf_ktime_get_ns();
     }
     log->ledger = args[0];
+    is_paused = !args[0];
     return 0;
 }

@@ -3,6 +3,7 @@
 //! The tracker stays loaded, and maps cgroups to slots. The meter charges slots; it is built for
 //! one plan and one number of slots, and replaced when either changes.
 
+mod drag;
 mod meter;
 mod slots;
 mod tally;
@@ -13,11 +14,12 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
+use self::drag::Drag;
 use self::meter::Meter;
 use self::slots::{Slot, Slots};
 use self::tally::{Read, Tally};
+pub use self::thinning::TIERS;
 use self::thinning::Timeline;
-pub use self::thinning::{Drag, TIERS};
 use super::{EventId, Group, Selection, Sink, Tiers};
 use crate::bpf::layout::{Layout, SharedGroup, is_timed};
 use crate::bpf::tracker::{MAX_CGROUPS, Notice, Owner, SPARE_SLOTS, Tracker};
@@ -26,7 +28,7 @@ use crate::cgroup::{CgroupId, Tree, Version, unlisted};
 use crate::cpus::Cpu;
 use crate::regions::RegionMeter;
 use crate::waits::WaitMeter;
-use crate::{Problem, Reason, monotonic_nanos, perf};
+use crate::{Problem, Reason, machine, monotonic_nanos, perf};
 
 pub(super) struct Bpf {
     version: Version,
@@ -38,9 +40,9 @@ pub(super) struct Bpf {
     spares: u32,
     tally: Tally,
     timeline: Timeline,
-    pub drag: Drag,
+    drag: Drag,
     refused: HashMap<CgroupId, Problem>,
-    /// While it is set, each update reads the whole tree.
+    /// While it is set, the whole tree is read again from time to time.
     pub scan_problem: Option<Problem>,
     pub entered: Vec<CgroupId>,
 }
@@ -90,7 +92,7 @@ impl Bpf {
     /// Applies the tracker's notices to the tree. Says whether a commit is needed.
     pub fn update(&mut self, tree: &mut Tree) -> bool {
         let mut changed = self.apply_notices(tree);
-        if self.tracker.take_overflow() || self.scan_problem.is_some() {
+        if self.tracker.take_overflow() || (self.scan_problem.is_some() && tree.may_scan_again()) {
             self.scan(tree);
             // A commit must not overwrite the slot of a cgroup that only the scan has seen.
             self.apply_notices(tree);
@@ -159,6 +161,7 @@ impl Bpf {
         if level != self.timeline.level && (level == 0 || meter.hooks.attach().is_ok()) {
             // The CPUs hear one after the other.
             let (start, _, end) = (monotonic_nanos(), meter.set_level(level), monotonic_nanos());
+            self.drag.end_phase(self.timeline.level, end, machine::context_switches());
             self.timeline.set(level, start.midpoint(end));
         }
         if level == 0 && may_detach {
@@ -167,7 +170,9 @@ impl Bpf {
     }
 
     pub fn take_cost(&mut self) -> Option<Cost> {
-        Some(self.tally.meter.as_mut()?.hooks.take_cost())
+        let cost = self.tally.meter.as_mut()?.hooks.take_cost();
+        self.drag.note_cost(cost);
+        Some(cost)
     }
 
     /// Says for each group whether it is counted here.

@@ -2,8 +2,9 @@
 
 use foldhash::HashMap;
 
+use super::drag::{Activity, Drag};
 use super::meter::Meter;
-use super::thinning::{Drag, Moment};
+use super::thinning::Moment;
 use crate::bpf::layout::{CLOCK, SWITCHES};
 use crate::counters::scale::Scaler;
 use crate::counters::{Delta, EventId};
@@ -74,15 +75,18 @@ impl Tally {
             meter.read_row(read.slot, number, &mut self.row);
             let now = [self.row[CLOCK], self.row[SWITCHES]];
             let before = std::mem::replace(&mut zone.paces[slot], now);
-            let [nanos, switches] = [0, 1].map(|at| now[at].wrapping_sub(before[at]));
+            let [cpu_nanos, switches] = [0, 1].map(|at| now[at].wrapping_sub(before[at]));
             for (column, scalers) in meter.layout.columns.iter().zip(&mut zone.scalers) {
                 let (scaler, reading) = (&mut scalers[slot], column.reading(&self.row));
                 let delta = Delta { zone: number, ..scaler.advance(reading) };
-                let drag = || match column.includes_meter {
+                let drag = |wall_nanos| match column.includes_meter {
                     true => 0.0,
-                    false => read.drag.on(column.tier.max(read.tier), nanos, switches),
+                    false => read.drag.on(
+                        column.tier.max(read.tier),
+                        Activity { switches, cpu_nanos, wall_nanos },
+                    ),
                 };
-                each(column.event, read.spans[column.tier].extend(delta, drag));
+                each(column.event, read.spans[column.tier].extend(delta, column.is_timed(), drag));
                 if read.is_last {
                     scaler.skip_to(reading);
                 }

@@ -8,22 +8,6 @@ use crate::counters::Delta;
 /// As a level, it counts everything.
 pub const TIERS: usize = 8;
 
-/// How much the meter slows the work that it counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Drag {
-    pub nanos_per_switch: f64,
-    /// For each tier, the share of the busiest CPU that work loses while that tier is counted.
-    pub at_most: [f64; TIERS],
-}
-
-impl Drag {
-    /// The share of its speed that a slot with this CPU time and these switches has lost. One that
-    /// waits for a timer loses none, and so neither does one on a node where no CPU loses much.
-    pub fn on(&self, tier: usize, nanos: u64, switches: u64) -> f64 {
-        (self.nanos_per_switch * switches as f64 / nanos.max(1) as f64).min(self.at_most[tier])
-    }
-}
-
 /// Nanoseconds in which a tier was counted, and in which it was not.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Span {
@@ -101,9 +85,12 @@ impl Exposure {
 }
 
 impl Span {
-    /// Scales what was counted up to the whole span. Meanwhile it went slower by the share `drag`.
-    pub fn extend(self, delta: Delta, drag: impl FnOnce() -> f64) -> Delta {
+    /// Scales what was counted up to the whole span. An event that has no times of its own gets
+    /// the span's. `drag` takes the time counted, and gives the share by which work went slower in it.
+    pub fn extend(self, delta: Delta, is_timed: bool, drag: impl FnOnce(u64) -> f64) -> Delta {
         let (counted, missed) = (self.counted.max(0) as u64, self.missed.max(0) as u64);
+        let delta =
+            if is_timed { delta } else { Delta { enabled: counted, running: counted, ..delta } };
         if missed == 0 {
             return delta;
         } else if counted == 0 {
@@ -111,12 +98,9 @@ impl Span {
             return Delta { enabled: 1, zone: delta.zone, ..Delta::default() };
         }
         let more = missed as f64 / counted as f64;
-        let (enabled, running) = match delta.enabled {
-            0 => (counted + missed, counted),
-            enabled => ((enabled as f64 * (1.0 + more)) as u64, delta.running),
-        };
-        let count = (delta.count as f64 * (1.0 + more / (1.0 - drag()))).round() as u64;
-        Delta { count, enabled, running, ..delta }
+        let scale = |value: u64, more: f64| (value as f64 * (1.0 + more)).round() as u64;
+        let count = scale(delta.count, more / (1.0 - drag(counted)));
+        Delta { count, enabled: scale(delta.enabled, more), ..delta }
     }
 }
 
@@ -143,7 +127,7 @@ mod tests {
                 unread += if event.max(exposure.tier) < timeline.level { 3 * nanos } else { 0 };
                 if step == 40 || random.bool() {
                     let span = exposure.take(&timeline.at(now))[event];
-                    total += span.extend(count(std::mem::take(&mut unread)), || 0.0).count;
+                    total += span.extend(count(std::mem::take(&mut unread)), false, |_| 0.0).count;
                 }
             }
             assert_eq!(total, 3 * now);
@@ -157,25 +141,28 @@ mod tests {
         exposure.start(0, &timeline.at(170));
         timeline.set(TIERS, 200);
         exposure.stop(&timeline.at(210));
-        let delta = exposure.take(&timeline.at(900))[0].extend(count(5), || 0.0);
+        let delta = exposure.take(&timeline.at(900))[0].extend(count(5), false, |_| 0.0);
         assert_eq!((delta.count, delta.enabled, delta.running), (20, 40, 10));
     }
 
     #[test]
     fn coverage_includes_multiplexing_and_nothing_counted_is_no_value() {
         let multiplexed = Delta { count: 80, enabled: 10, running: 5, ..Delta::default() };
-        let delta = Span { counted: 100, missed: 300 }.extend(multiplexed, || 0.0);
+        let delta = Span { counted: 100, missed: 300 }.extend(multiplexed, true, |_| 0.0);
         assert_eq!((delta.count, delta.enabled, delta.running), (320, 40, 5));
-        let delta = Span { counted: 0, missed: 300 }.extend(count(0), || 0.0);
+        let delta = Span { counted: 0, missed: 300 }.extend(count(0), true, |_| 0.0);
         assert!(delta.enabled > 0 && delta.running == 0);
     }
 
     #[test]
-    fn only_one_that_switches_much_on_a_node_that_does_is_slowed() {
-        let drag = Drag { nanos_per_switch: 400.0, at_most: [0.2, 0.01, 0., 0., 0., 0., 0., 0.] };
-        assert_eq!(drag.on(0, 2000, 1), 0.2);
-        assert_eq!(drag.on(0, 4_000_000, 1), 0.0001);
-        assert_eq!(drag.on(1, 2000, 1), 0.01);
-        assert_eq!(Span { counted: 1, missed: 4 }.extend(count(80), || 0.2).count, 480);
+    fn an_idle_counter_gains_no_time_and_a_whole_span_adds_to_the_coverage() {
+        assert_eq!(Span { counted: 1, missed: 3 }.extend(count(0), true, |_| 0.0), count(0));
+        let delta = Span { counted: 7, missed: 0 }.extend(count(5), false, |_| 0.0);
+        assert_eq!((delta.count, delta.enabled, delta.running), (5, 7, 7));
+    }
+
+    #[test]
+    fn what_was_missed_went_faster_by_the_drag() {
+        assert_eq!(Span { counted: 1, missed: 4 }.extend(count(80), false, |_| 0.2).count, 480);
     }
 }
