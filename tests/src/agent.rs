@@ -61,10 +61,10 @@ impl Agent {
         Self { process: Process::spawn(&mut command), folder, _policy: policy }
     }
 
-    /// An agent that prints JSON, once it has printed its first interval.
+    /// An agent that counts all the time and prints JSON, once it has printed its first interval.
     pub fn counting(cgroups: &Cgroups, spec: &str, backend: &str) -> Self {
-        let mut agent =
-            Self::start(agent_command(), cgroups, spec, &["--output=json", "--backend", backend]);
+        let arguments = ["--output=json", "--overhead-budget=100", "--backend", backend];
+        let mut agent = Self::start(agent_command(), cgroups, spec, &arguments);
         agent.await_interval();
         agent
     }

@@ -124,6 +124,10 @@ impl Budget {
         let waits = self.of_waits.cpus() * self.waits_share * seconds;
         self.saved +=
             aim * seconds - waits - (spent.process_nanos + spent.counters.nanos) as f64 / 1e9;
+        match demand.waits {
+            Some(_) => self.waits.advance(now, seconds, self.waits_share),
+            None => self.waits.stop_pausing(now),
+        }
 
         if self.phase_end.is_none_or(|it| it <= now) {
             if self.phases.is_empty() {
@@ -134,7 +138,6 @@ impl Budget {
             self.level = phase.map_or(demand.tiers, |it| it.0);
             self.phase_end = phase.map(|it| now + it.1);
         }
-        self.waits.advance(now, demand.waits.map_or(1.0, |_| self.waits_share));
     }
 
     fn plan_cycle(&mut self, now: Instant, allowance: f64, demand: Demand) {

@@ -26,7 +26,8 @@ impl Node {
         let (end, mut outcome) = (self.now + Duration::from_secs(seconds), Outcome::default());
         while self.now < end {
             let late = Duration::from_micros(700);
-            let next = self.budget.due().map_or(self.now + Duration::from_secs(1), |it| it + late);
+            let regular = self.now + Duration::from_secs(1);
+            let next = self.budget.due().map_or(regular, |it| regular.min(it + late));
             let span = (next - std::mem::replace(&mut self.now, next)).as_secs_f64();
             let (level, part) = (self.budget.level().min(3), span / seconds as f64);
             outcome.counted[..level].iter_mut().for_each(|it| *it += part);

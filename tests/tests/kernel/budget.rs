@@ -85,7 +85,7 @@ fn a_storm_that_shares_its_interval_with_a_calm_has_a_scale_of_its_own() {
     let (cgroups, collector) = (Cgroups::create(), Collector::start(LOOPBACK, None));
     let [storm, peer] = [0, 1].map(Cgroups::container);
     [&storm, &peer].iter().for_each(|it| drop(cgroups.make(&it.0)));
-    let spec = "{interval: 5m, counters: {sets: [os]}}";
+    let spec = "{interval: 2m, counters: {sets: [os]}}";
     let mut agent = Agent::exporting(&cgroups, &collector, spec, &[&budget_of_cpus(0.02)]);
     std::thread::sleep(Duration::from_secs(4));
     let process = start_storm(&cgroups, &storm.0, &peer.0);
