@@ -29,21 +29,25 @@ aarch64-linux-gnu-gcc -nostdlib -static -Wa,--fatal-warnings -o "$loop" tests/la
 
 # guest ARCH TESTS [OPTION...]: the tests are libtest's arguments, the options guest.sh's.
 guest() {
-  local arch=$1 tests folder
+  local arch=$1 tests folder log=$TARGET/guest-$BASHPID.log
   [[ $* == *"$pattern"* ]] || return 0
   say "guest $*, after $SECONDS s"
   read -ra tests <<<"$2"
   folder=$(dirname "${binary[$arch]}")/..
   as_root tests/lab/guest.sh run --arch "$arch" "${@:3}" --timeout 600 \
     --copy "$folder/podpmu-agent" --copy "$folder/workload" --copy "$loop" \
-    -- "${binary[$arch]}" --ignored --test-threads=1 --nocapture "${tests[@]}" | tee "$TARGET/guest.log"
-  grep -q '^test result: ok. [1-9]' "$TARGET/guest.log" || die "that guest ran no test"
+    -- "${binary[$arch]}" --ignored --test-threads=1 --nocapture "${tests[@]}" | tee "$log"
+  grep -q '^test result: ok. [1-9]' "$log" || die "that guest ran no test"
+  rm "$log"
 }
 
-guest arm64 'pmu:: profiling:: --skip without_the_helper --skip two_cycles' --cpus 1
+# Their clocks go by their instructions, so they can share the host.
+guest arm64 'pmu:: --skip without_the_helper --skip two_cycles' --cpus 1 &
+guest arm64 profiling:: --cpus 1
 guest arm64 two_cycles --cpus 1 --icount 1
 guest arm64 without_the_helper --cpus 1 --kernel 6.12.122
-guest arm64 many_cpus --cpus 64 --memory 2048 --icount off
+wait $!
+guest arm64 many_cpus --cpus 64 --memory 2048 --icount off --kernel 6.12.122
 guest amd64 'kernels:: hotplug a_region throttling contention::' --cpus 4 --kernel 5.10
 guest amd64 'kernels::both a_region contention::' --cgroup v1
 guest amd64 'numa:: clock::' --numa

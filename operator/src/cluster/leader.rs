@@ -1,7 +1,7 @@
 //! Elects one replica to write. The others watch too, and so can take over at once.
 //!
-//! The lease goes by wall clocks, so two may lead for a moment. That is safe, since each update
-//! names the version that it replaces.
+//! The lease goes by wall clocks, so two may lead for a moment. That is safe, since each change
+//! to a config or a policy names the version that it replaces.
 
 use std::time::Duration;
 

@@ -4,7 +4,9 @@ use std::fmt::Debug;
 
 use futures_util::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
-use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams};
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions,
+};
 use kube::core::ClusterResourceScope;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use kube::{Api, Client, Resource, ResourceExt};
@@ -37,7 +39,7 @@ impl Writer {
     /// over from another, the totals go on.
     pub async fn write_all(&self, writes: Vec<Write>) -> bool {
         let (deletions, others): (Vec<_>, Vec<_>) =
-            writes.into_iter().partition(|it| matches!(it, Write::DeleteConfig(_)));
+            writes.into_iter().partition(|it| matches!(it, Write::DeleteConfig(..)));
         let mut done = true;
         for writes in [others, deletions] {
             let results = stream::iter(writes).map(|it| self.write(it)).buffer_unordered(AT_ONCE);
@@ -51,9 +53,13 @@ impl Writer {
             Write::Config(config) => self.put(*config).await,
             Write::DefaultPolicy(policy) => self.put(*policy).await,
             Write::Node(node) => self.put(*node).await,
-            Write::DeleteConfig(name) => self.delete::<ProfilingAgentConfig>(&name).await,
-            Write::DeleteDefaultPolicy(name) => self.delete::<ClusterProfilingPolicy>(&name).await,
-            Write::DeleteNode(name) => self.delete::<ProfilingNode>(&name).await,
+            Write::DeleteConfig(name, seen) => {
+                self.delete::<ProfilingAgentConfig>(&name, seen).await
+            }
+            Write::DeleteDefaultPolicy(name, seen) => {
+                self.delete::<ClusterProfilingPolicy>(&name, seen).await
+            }
+            Write::DeleteNode(name) => self.delete::<ProfilingNode>(&name, None).await,
             Write::Status(update) => self.set_status(*update).await,
         }
     }
@@ -76,15 +82,16 @@ impl Writer {
         self.check(&result, "write", &K::kind(&()), &name)
     }
 
-    async fn delete<K>(&self, name: &str) -> bool
+    async fn delete<K>(&self, name: &str, resource_version: Option<String>) -> bool
     where
         K: Resource<DynamicType = (), Scope = ClusterResourceScope>
             + Clone
             + Debug
             + DeserializeOwned,
     {
-        let result =
-            Api::<K>::all(self.client.clone()).delete(name, &DeleteParams::default()).await;
+        let params =
+            DeleteParams::default().preconditions(Preconditions { resource_version, uid: None });
+        let result = Api::<K>::all(self.client.clone()).delete(name, &params).await;
         self.check(&result, "delete", &K::kind(&()), name)
     }
 

@@ -1,6 +1,6 @@
 //! The default policy, one ProfilingAgentConfig for each policy that may have one, and no other.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use podpmu_crds::{ClusterProfilingPolicy, ProfilingAgentConfig};
@@ -14,7 +14,7 @@ const DEFAULT_POLICY: &str = "podpmu-default";
 pub fn config_writes(world: &World, settings: &Settings) -> Vec<Write> {
     let Some(owners) = owners(world, settings) else { return Vec::new() };
     let mut writes = Vec::from_iter(default_policy(world, settings, &owners));
-    let mut unwanted: BTreeSet<_> = world.configs.keys().collect();
+    let mut unwanted: BTreeMap<_, _> = world.configs.iter().collect();
     for policy in compile_all(world, &settings.ceilings) {
         let (Ok(spec), name) = (policy.config, &policy.config_name) else { continue };
         unwanted.remove(name);
@@ -23,7 +23,11 @@ pub fn config_writes(world: &World, settings: &Settings) -> Vec<Write> {
             writes.push(Write::Config(ProfilingAgentConfig { metadata, spec }.into()));
         }
     }
-    writes.extend(unwanted.into_iter().cloned().map(Write::DeleteConfig));
+    writes.extend(
+        unwanted.into_iter().map(|(name, it)| {
+            Write::DeleteConfig(name.clone(), it.metadata.resource_version.clone())
+        }),
+    );
     writes
 }
 
@@ -36,7 +40,9 @@ fn default_policy(world: &World, settings: &Settings, owners: &[OwnerReference])
         return None;
     }
     let Some(spec) = settings.default_policy.clone() else {
-        return current.map(|_| Write::DeleteDefaultPolicy(DEFAULT_POLICY.into()));
+        return current.map(|it| {
+            Write::DeleteDefaultPolicy(DEFAULT_POLICY.into(), it.metadata.resource_version.clone())
+        });
     };
     let metadata = own(DEFAULT_POLICY, current.map(|it| &it.metadata), owners);
     let is_right =

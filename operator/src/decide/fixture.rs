@@ -97,7 +97,7 @@ impl Cluster {
                         StoredConfig { metadata: config.metadata, spec: Some(config.spec) },
                     );
                 }
-                Write::DeleteConfig(name) => drop(world.configs.remove(&name)),
+                Write::DeleteConfig(name, _) => drop(world.configs.remove(&name)),
                 Write::Node(node) => drop(world.reports.insert(node.metadata.name.unwrap(), None)),
                 Write::DeleteNode(name) => drop(world.reports.remove(&name)),
                 Write::Status(update) => {

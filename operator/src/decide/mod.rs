@@ -38,9 +38,10 @@ pub struct Settings {
 #[derive(Debug)]
 pub enum Write {
     Config(Box<ProfilingAgentConfig>),
-    DeleteConfig(String),
+    /// With the version that was seen. One that has changed since may be wanted, or be a user's.
+    DeleteConfig(String, Option<String>),
     DefaultPolicy(Box<ClusterProfilingPolicy>),
-    DeleteDefaultPolicy(String),
+    DeleteDefaultPolicy(String, Option<String>),
     Node(Box<ProfilingNode>),
     DeleteNode(String),
     Status(Box<StatusUpdate>),

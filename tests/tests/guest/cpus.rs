@@ -3,9 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use podpmu_tests::{
-    Agent, Cgroups, Process, Samples, agent_command, assert_close, limited_agent, until,
-};
+use podpmu_tests::{Agent, Cgroups, Process, Samples, agent_command, assert_close, limited_agent};
 
 use crate::{BACKENDS, FAULTS, cgroups_in_a_guest};
 
@@ -41,6 +39,7 @@ fn hotplug_loses_no_counts() {
         let waits = |it: &Samples| it.metric("podpmu.contention.delay");
         let before = waits(&agent.last_interval()).0.pop();
         fault_on(3);
+        cgroups.run("a", &["--cpu=3", "nap", "100", "10"]);
         let samples = agent.finish();
         assert_eq!(before.is_some_and(|it| it.value < waits(&samples).total()), backend == "bpf");
         assert_close(backend, samples.event("minor_faults").total(), 40_000.0, 0.1);
@@ -99,19 +98,21 @@ fn many_cpus_add_no_series_and_stay_within_the_descriptors() {
     }
 }
 
-/// The sum that docs/performance.md works out, against what the kernel charges to the agent's cgroup.
+/// The sum that docs/performance.md works out, against the kernel's own account of each map.
 #[test]
-#[ignore = "needs a guest with 64 CPUs"]
-fn many_cpus_take_the_kernel_memory_that_the_maps_sizes_add_up_to() {
-    let (cgroups, own) = (cgroups_in_a_guest(), cgroups_in_a_guest());
+#[ignore = "needs a guest with 64 CPUs, and Linux 6.4 or newer"]
+fn many_cpus_take_the_memory_that_the_maps_sizes_add_up_to() {
+    let cgroups = cgroups_in_a_guest();
     (0..1000).for_each(|n| drop(cgroups.make(&Cgroups::container(n).0)));
-    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory").unwrap();
-    let mut command = own.workload("", &["exec"]);
-    command.arg(agent_command().get_program());
-    // Where instructions do not count, this has the default policy's columns.
-    let spec = "{interval: 2m, counters: {sets: [os], events: [cycles, page-faults]}}";
-    let agent = Agent::start(command, &cgroups, spec, &["--output=json"]);
-    until("the containers' entries", || agent.process.map_entries() > 2000);
-    let stat = fs::read_to_string(own.root.join("memory.stat")).unwrap();
-    println!("{stat} maps {} rss {}", agent.process.map_bytes(), agent.process.resident_bytes());
+    // Without a PMU, these make rows as wide as the default policy's.
+    let events = "[page-faults, 'page-faults:u', 'minor-faults:u', 'minor-faults:k']";
+    let spec = format!("{{interval: 3s, counters: {{sets: [os], events: {events}}}}}");
+    let mut agent = Agent::start(agent_command(), &cgroups, &spec, &["--output=table"]);
+    agent.await_interval();
+    let [maps, resident] =
+        [agent.process.map_bytes(), agent.process.resident_bytes()].map(|it| it as f64 / 1024.0);
+    let of_maps = |cpus: f64| 1750.0 + 11.7 * cpus;
+    assert_close("the maps' KiB", maps, of_maps(64.0), 3.0);
+    println!("resident: {resident} KiB");
+    assert!(resident + of_maps(256.0) + 10.0 * 256.0 < 64.0 * 1024.0);
 }

@@ -28,6 +28,23 @@ fn both_back_ends_count_each_container_with_what_is_nested_in_it() {
 
 #[test]
 #[ignore = "needs a guest"]
+fn counters_past_those_that_the_meter_has_unrolled_count_too() {
+    let cgroups = cgroups_in_a_guest();
+    cgroups.make("a");
+    let events =
+        ["cpu-migrations", "major-faults", "alignment-faults", "minor-faults", "page-faults"]
+            .map(|it| format!("'{it}', '{it}:u', '{it}:k'"));
+    let spec = format!("{{interval: 1s, counters: {{events: [{}]}}}}", events.join(","));
+    let mut agent = Agent::counting(&cgroups, &spec, "bpf");
+    cgroups.run("a", &["fault", "20000"]);
+    let samples = agent.finish().with("mode", "user");
+    for event in ["minor_faults", "page_faults"] {
+        assert_close(event, samples.event(event).total(), 20_000.0, 1.0);
+    }
+}
+
+#[test]
+#[ignore = "needs a guest"]
 fn debians_paranoia_takes_sys_admin() {
     let cgroups = cgroups_in_a_guest();
     assert_eq!(std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap(), "3\n");
