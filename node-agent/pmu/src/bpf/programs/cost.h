@@ -39,7 +39,8 @@ static __always_inline int stop_timing(__u64 start) {
     struct cost *cost = bpf_map_lookup_elem(&costs, &zero);
     if (cost) {
         cost->runs += RUNS_PER_SAMPLE;
-        cost->nanos += RUNS_PER_SAMPLE * (UNTIMED_NANOS + (nanos < LONGEST_RUN ? nanos : LONGEST_RUN));
+        cost->nanos +=
+            RUNS_PER_SAMPLE * (UNTIMED_NANOS + (nanos < LONGEST_RUN ? nanos : LONGEST_RUN));
     }
     return 0;
 }
