@@ -109,7 +109,12 @@ tier_cluster() {
   trap 'as_root tests/lab/cluster.sh down' EXIT
   as_root tests/lab/cluster.sh up
   as_root tests/lab/cluster.sh load-image "$TARGET/image/test.tar"
+  # These tests mostly wait, so the guests' build gets the idle time. Their tier tells if it fails.
+  if [[ " ${tiers[*]} " == *" cluster guests "* ]]; then
+    chrt --idle 0 tests/lab/guests.sh --build >/dev/null 2>&1 &
+  fi
   as_root tests/lab/cluster.sh run "$binary" --ignored --test-threads=1
+  wait
   as_root tests/lab/cluster.sh down
 }
 
@@ -123,6 +128,7 @@ tier_guests() {
 }
 
 (($#)) || set -- "${ALL_TIERS[@]}"
+tiers=("$@")
 scripts/install.sh build
 for tier; do
   [[ " ${ALL_TIERS[*]} " == *" $tier "* ]] || die "no tier is named $tier; there are: ${ALL_TIERS[*]}"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# guests.sh [PATTERN]: builds the guest tests for both architectures, and runs each in its guests.
+# guests.sh [PATTERN | --build]: builds the guest tests for both architectures, and runs each in its guests.
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/../../scripts/lib.sh"
 export GUEST_STATE_DIR=$CACHE/guests
@@ -26,6 +26,7 @@ as_root tests/lab/guest.sh install
 declare -A binary=([amd64]=$(test_binary guest) [arm64]=$(build_for_arm64))
 loop=$TARGET/arm64/loop
 aarch64-linux-gnu-gcc -nostdlib -static -Wa,--fatal-warnings -o "$loop" tests/lab/loop.S
+[[ $pattern != --build ]] || exit 0
 
 # guest ARCH TESTS [OPTION...]: the tests are libtest's arguments, the options guest.sh's.
 guest() {
