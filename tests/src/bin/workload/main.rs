@@ -151,9 +151,10 @@ fn main() -> Result<()> {
         Work::PingPong { peer, round_trips } => ping_pong(peer, round_trips)?,
         Work::Echo => {
             let (input, output, mut byte) = (std::io::stdin(), std::io::stdout(), [0]);
-            while rustix::io::read(&input, &mut byte)? == 1 {
-                rustix::io::write(&output, &byte)?;
-            }
+            // Its peer may be killed at any time.
+            while rustix::io::read(&input, &mut byte)? == 1
+                && rustix::io::write(&output, &byte).is_ok()
+            {}
         }
         Work::Exec { command } => {
             let (program, arguments) = command.split_first().context("no command")?;
