@@ -77,15 +77,11 @@ fn compare(options: &Options, stage: &Stage<'_>, unselected: &[String; 2]) {
         }
     }
 
-    let best = |values: &mut dyn Iterator<Item = f64>| values.fold(f64::MAX, f64::min);
-    let bare = [0, 1, 2].map(|at| best(&mut bare.iter().map(|it| it[at])));
+    // Not the best: there are more bare rounds than any tool has, so theirs would be luckier.
+    let bare = [0, 1, 2].map(|at| median(bare.iter().map(|it| it[at])));
     let summarise = |rounds: &Vec<Vec<f64>>| -> [f64; 8] {
         std::array::from_fn(|at| {
-            let mut values = rounds.iter().map(|it| it[at]);
-            match bare.get(at) {
-                Some(bare) => best(&mut values) - bare,
-                None => median(values),
-            }
+            median(rounds.iter().map(|it| it[at])) - bare.get(at).unwrap_or(&0.0)
         })
     };
     let figures = Vec::from_iter(rounds.iter().map(summarise));
