@@ -114,18 +114,19 @@ fn a_storm_that_shares_its_interval_with_a_calm_has_a_scale_of_its_own() {
 #[ignore = "needs root"]
 fn beside_a_storm_waits_are_timed_in_windows_and_scaled_to_the_schedulers_account() {
     let (cgroups, collector) = (Cgroups::create(), Collector::start(LOOPBACK, None));
-    let [storm, peer, victim, hog] = [0, 1, 2, 3].map(Cgroups::container);
-    let _storm = start_storm(&cgroups, &storm.0, &peer.0);
+    let [storm, victim, hog] = [0, 1, 2].map(Cgroups::container);
+    // Within one container the counters cost little, so an error in the budget below matters little.
+    let _storm = start_storm(&cgroups, &storm.0, &storm.0);
     let spinners = [&victim, &hog]
         .map(|it| Process::spawn(&mut cgroups.workload(&it.0, &["--cpu=0", "spin", "999999"])));
     let spec = "{interval: 1s, counters: {sets: [contention]}}";
-    // Enough for the rest, and for about half of the waits.
+    // Enough for the rest, and for a third of the waits. With more, the savings would last for minutes.
     let unlimited = Agent::exporting(&cgroups, &collector, spec, &["--overhead-budget=100"]);
     std::thread::sleep(Duration::from_secs(4));
     let own = collector.samples();
     let cost =
         |hook| lately(&own.metric("podpmu.agent.cpu.estimated_hook_time").with("hook", hook));
-    let budget = budget_of_cpus(1.1 * cost("counters") + 0.6 * cost("contention") + 0.01);
+    let budget = budget_of_cpus(1.1 * cost("counters") + 0.4 * cost("contention") + 0.01);
     drop(unlimited);
     collector.take_samples();
     let _agent = Agent::exporting(&cgroups, &collector, spec, &[&budget]);
