@@ -120,7 +120,7 @@ fn beside_a_storm_waits_are_timed_in_windows_and_scaled_to_the_schedulers_accoun
     let spinners = [&victim, &hog]
         .map(|it| Process::spawn(&mut cgroups.workload(&it.0, &["--cpu=0", "spin", "999999"])));
     let spec = "{interval: 1s, counters: {sets: [contention]}}";
-    // Enough for the rest, and for a third of the waits. With more, the savings would last for minutes.
+    // Enough for the rest, and for a third of the waits. With more, the savings last too long.
     let unlimited = Agent::exporting(&cgroups, &collector, spec, &["--overhead-budget=100"]);
     std::thread::sleep(Duration::from_secs(4));
     let own = collector.samples();
